@@ -1,0 +1,1 @@
+"""Metric-oriented reinforcement learning for models that rewrite text."""

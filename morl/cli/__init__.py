@@ -1,0 +1,1 @@
+"""The `morl` command. It imports torch only once a job starts."""

@@ -1,0 +1,1 @@
+"""The recipe: one YAML file that describes a whole experiment."""

@@ -1,0 +1,189 @@
+"""Every setting of a recipe, with its default and meaning."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+import rewards
+from morl.data import DataSpec
+from morl.recipe.evaluation import Evaluate
+from morl.recipe.sections import Lora, Optimisation, Section, TermSpec
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+FolderName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+
+
+class Data(Section):
+    """The rows. Each is a path, or a mapping as in data.md."""
+
+    train: DataSpec | None = None
+    """Pairs for SFT."""
+    prompts: DataSpec | None = None
+    """Inputs for PPO. By default, the sources of `train`."""
+    dev: DataSpec | None = None
+    """Inputs on which PPO chooses the policy to export."""
+    test: DataSpec | None = None
+    """Rows for the comparison."""
+
+
+class PolicySpec(Section):
+    """The model that rewrites."""
+
+    model: str = "facebook/bart-base"
+    """Hub name or folder."""
+    template: str | None = None
+    """The prompt. It may name any column. By default the one saved with the model, else its family's."""
+    suffix: str | None = None
+    """Text that closes each target and is removed from outputs, such as ` ]]`."""
+    trust_remote_code: bool = False
+    """Let the model's own Python files run."""
+
+
+class Supervised(Optimisation):
+    """Training on fixed examples."""
+
+    epochs: PositiveInt = 3
+    """Passes over the data."""
+    batch_size: PositiveInt = 16
+    """Examples in a step, over all processes."""
+    warmup: Fraction = 0.1
+    """Share of the steps over which the rate rises. It then falls linearly to zero."""
+
+
+class Scorer(Supervised):
+    """A small model to train first. It lands in `output_dir/scorers/NAME`."""
+
+    kind: Literal["classifier", "language_model"]
+    """What to train."""
+    model: str
+    """Hub name or folder to start from."""
+    data: DataSpec | None = None
+    """Rows with `text`, and `label` for a classifier."""
+    classes: dict[str, DataSpec] | None = None
+    """In place of `data`: the texts of each label."""
+    label: str | None = None
+    """For a language model: train only on rows with this label."""
+
+    @model_validator(mode="after")
+    def _one_source_of_texts(self) -> Self:
+        if (self.data is None) == (self.classes is None):
+            raise ValueError("give either data or classes")
+        if self.label is not None and self.kind == "classifier":
+            raise ValueError("label is for a language model; a classifier learns every label")
+        return self
+
+
+class SFT(Supervised):
+    """Supervised fine-tuning on `data.train`, with loss on the target alone."""
+
+    copy_data: DataSpec | None = None
+    """Unpaired text that the policy first learns to copy."""
+    copy_epochs: PositiveInt = 1
+    """Passes over `copy_data`."""
+    lora: Lora | None = None
+    """Train adapters in place of the whole model."""
+
+
+class PPO(Optimisation):
+    """Optimisation of the reward. See ppo.md."""
+
+    learning_rate: PositiveFloat = 1e-5
+    """Constant, so that more `steps` continue a run."""
+    freeze_embeddings: bool = True
+    """Leave the token embeddings, and the output layer if it is tied to them, as they are."""
+    save_every: PositiveInt = 20
+    """Steps between checkpoints."""
+    steps: PositiveInt = 100
+    """Rounds of sampling and updating."""
+    batch_size: PositiveInt = 32
+    """Samples in a step, over all processes."""
+    group_size: PositiveInt = 1
+    """Samples for each prompt. At 1 the baseline is a value head; above 1 it is the rest of the group."""
+    minibatch_size: PositiveInt | None = None
+    """Samples in an update, over all processes. By default the whole batch."""
+    epochs: PositiveInt = 1
+    """Passes over each batch."""
+    temperature: PositiveFloat = 0.8
+    """Of the sampler, the trained policy and the reference alike."""
+    max_new_tokens: PositiveInt | None = None
+    """Longest sample. By default it follows the length of each source."""
+    cutoff_penalty: NonNegativeFloat = 1.0
+    """Taken from the score of a sample that never ends, or is empty."""
+    kl_coef: NonNegativeFloat = 0.03
+    """Cost of each nat of KL from the reference."""
+    kl_target: PositiveFloat | None = None
+    """Adapt `kl_coef` to hold the KL of a sample near this."""
+    kl_horizon: PositiveInt = 10000
+    """Samples over which the adaptive coefficient reacts."""
+    clip_range: PositiveFloat = 0.2
+    """How far the probability ratio may move before it earns nothing."""
+    value_clip_range: PositiveFloat = 0.2
+    """The same for the value head."""
+    value_coef: NonNegativeFloat = 0.1
+    """Weight of the value loss."""
+    gamma: Fraction = 1.0
+    """Discount for each token."""
+    gae_lambda: Fraction = 0.95
+    """GAE's trade of bias for variance, with a value head."""
+    whiten: bool = True
+    """Give each batch's advantages mean 0 and variance 1."""
+    eval_every: PositiveInt = 10
+    """Steps between evaluations on `data.dev`."""
+    lora: Lora | None = None
+    """Train adapters in place of the whole model. The reference is then the policy with adapters off."""
+
+    @model_validator(mode="after")
+    def _whole_groups(self) -> Self:
+        if self.batch_size % self.group_size:
+            raise ValueError(f"batch_size ({self.batch_size}) must be a multiple of group_size ({self.group_size})")
+        return self
+
+
+class Hardware(Section):
+    """How the work is laid on the machine. A run may resume with other values."""
+
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """For training. `auto` is bf16 where the hardware has it, else fp32."""
+    micro_batch_tokens: PositiveInt | None = None
+    """Tokens in one forward and backward pass. By default 2048 on a CPU and 8192 on a GPU."""
+    decode_batch_size: PositiveInt = 64
+    """Samples that each process decodes together in PPO."""
+    activation_checkpointing: bool = False
+    """Recompute each layer in the backward pass, to save memory."""
+
+
+class DeepSpeed(Section):
+    """Train under DeepSpeed."""
+
+    stage: Annotated[int, Field(ge=0, le=3)] | None = None
+    """The ZeRO stage. By default that of `config`, else 2."""
+    offload_optimizer: bool = False
+    """Keep the optimiser's state in main memory."""
+    config: Path | None = None
+    """Your own DeepSpeed JSON file. The recipe still sets the optimiser, batch sizes and clipping."""
+
+
+class Recipe(Section):
+    """A whole experiment."""
+
+    version: Literal[1] = 1
+    """The recipe format."""
+    output_dir: Path = Path("runs/default")
+    """Where every stage writes."""
+    seed: NonNegativeInt = 0
+    """Seeds data order, dropout, new weights and sampling."""
+    tracker: Literal["tensorboard", "wandb", "none"] = "tensorboard"
+    """Where training curves go, beside each stage's `log.jsonl`."""
+    data: Data = Data()
+    policy: PolicySpec = PolicySpec()
+    scorers: dict[FolderName, Scorer] = {}
+    sft: SFT | None = None
+    reward: dict[str, TermSpec] = {}
+    ppo: PPO | None = None
+    evaluate: Evaluate | None = None
+    hardware: Hardware = Hardware()
+    deepspeed: DeepSpeed | None = None
+
+    def load_reward(self) -> rewards.Reward:
+        return rewards.Reward({name: spec.term() for name, spec in self.reward.items()})

@@ -1,0 +1,1 @@
+"""The stages of an experiment. Each has `check(recipe)`, which is quick, and `run(recipe)`."""

@@ -1,0 +1,1 @@
+"""Processes, optimisation, checkpoints and logs: the only code that touches accelerate and DeepSpeed."""
