@@ -82,6 +82,8 @@ class Columns:
             lacks = "source" if references else "target"
             raise MorlError(f"{origin}: the {lacks} is empty, and every row must be a pair.")
         others = {ours: values[theirs] for ours, theirs in layout.others}
+        if isinstance(label := others.get("label"), str):
+            others["label"] = label.strip()  # A stray space must not make a class of its own.
         for name in self._needs:
             if others[name] is None:
                 raise MorlError(f"{origin}: '{name}' has no value.")

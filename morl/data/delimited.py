@@ -16,6 +16,7 @@ from morl.errors import MorlError
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN_LINES = 30
 _ESCAPED_CELL = re.compile(r'"[^"]*+(?:""[^"]*+)++"')
+_WRAPPED_COMMA = re.compile(r'"[^",]*+,[^"]*+"')
 
 
 @dataclass(frozen=True)
@@ -101,13 +102,12 @@ def _records(
     quoted = spec.quoted
     if quoted is None:
         quoted = not tsv or header.delimiter != "\t" or _tsv_is_quoted(path, spec, header)
-    first = next((line for line in _body(path, spec, header) if line.strip()), "")
     reader = csv.reader(
         _body(path, spec, header),
         delimiter=header.delimiter,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         # Typed by hand as `a, b`: the space belongs to the delimiter, not to the text.
-        skipinitialspace=all(_spaced(text, header.delimiter) for text in (header.text, first)),
+        skipinitialspace=_is_spaced(header),
         strict=True,
     )
     number = header.line + 1
@@ -126,23 +126,32 @@ def _records(
         ) from None
 
 
-def _spaced(line: str, delimiter: str) -> bool:
-    return line.count(delimiter) == line.count(delimiter + " ") > 0
+def _is_spaced(header: Header) -> bool:
+    first, *rest = header.text.rstrip().rstrip(header.delimiter).split(header.delimiter)
+    return bool(rest) and first == first.strip() and all(cell.startswith(" ") for cell in rest)
 
 
 def _tsv_is_quoted(path: Path, spec: DataSpec, header: Header) -> bool:
     """Whether a TSV shows a CSV writer's marks. Without any, its quotes are part of the text."""
     if header.text.lstrip().startswith('"'):
         return True
-    open_quote = False
+    open_quote, like_excel, wrapped = False, True, 0
     for line in _body(path, spec, header):
         if '"' not in line and not open_quote:
+            like_excel = like_excel and "," not in line
             continue
         cells = line.rstrip("\r\n").split("\t")
         if any(map(_ESCAPED_CELL.fullmatch, cells)):
             return True
-        opens = any(cell.startswith('"') and cell.count('"') % 2 for cell in cells)
-        open_quote = opens or (open_quote and '"' not in line)
-        if (opens or open_quote or '"' in line) and line.strip() and len(cells) != len(header.names):
+        if line.strip() and len(cells) != len(header.names):
             return True  # A quoted cell has a tab or a line break in it.
+        open_quote = '"' not in line or any(cell.startswith('"') and cell.count('"') % 2 for cell in cells)
+        marked = [cell for cell in cells if '"' in cell or "," in cell]
+        like_excel = like_excel and all(map(_WRAPPED_COMMA.fullmatch, marked))
+        wrapped += len(marked)
+    if like_excel and wrapped > 1:
+        raise MorlError(
+            f"{path}: every cell with a comma is in double quotes, as Excel saves them. "
+            "Set `quoted: true` to remove those quotes, or `quoted: false` if they are part of the text."
+        )
     return False
