@@ -1,0 +1,11 @@
+"""Metrics for text rewriting, and rewards composed from them.
+
+Importing this package is cheap: torch and transformers load when a model metric is built.
+"""
+
+from rewards.errors import RewardError
+from rewards.loading import catalog, load
+from rewards.metric import Metric
+from rewards.reward import Reward, Scores, Term
+
+__all__ = ["Metric", "Reward", "RewardError", "Scores", "Term", "catalog", "load"]

@@ -1,0 +1,93 @@
+"""Metrics of how natural a text is to a causal language model."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from rewards.checkpoint import Checkpoint
+from rewards.errors import RewardError, RowError, unknown
+from rewards.metric import Batch, Metric, mean, median
+
+DEFAULT_MODEL = "openai-community/gpt2"
+
+# Uniform guessing over 50,000 tokens gives -10.8, or a perplexity of 50,000.
+LOG_LIKELIHOOD_BOUNDS = (-20.0, 0.0)
+PERPLEXITY_BOUNDS = (1.0, 1e6)
+
+
+def perplexity(
+    model: str = DEFAULT_MODEL,
+    average: Literal["mean", "median"] = "mean",
+    models: dict[str, str] | None = None,
+    model_column: str | None = None,
+    **runtime: Any,
+) -> Metric:
+    """Perplexity under a language model, or under one model for each style in a column."""
+    if bool(models) != bool(model_column):
+        raise RewardError("give both 'models', from style to model, and 'model_column', or neither")
+    checkpoints = {key: Checkpoint(name, **runtime) for key, name in (models or {"": model}).items()}
+
+    def measure(batch: Batch) -> np.ndarray:
+        from rewards.neural.likelihood import causal
+
+        texts = batch["completions"]
+        styles = [str(s) for s in batch[model_column]] if model_column else [""] * len(texts)
+        for row, style in enumerate(styles):
+            if style not in checkpoints:
+                raise RowError(unknown(str(model_column), style, checkpoints), row)
+        losses = np.zeros(len(texts))
+        for key, checkpoint in checkpoints.items():
+            if rows := [row for row, style in enumerate(styles) if style == key]:
+                _verify(checkpoint)
+                sums, counts = causal(checkpoint, [texts[row] for row in rows])
+                losses[rows] = -_per_token(sums, counts, counts)
+        return np.exp(losses)
+
+    return Metric(
+        measure,
+        {"completions", model_column or "completions"},
+        higher_is_better=False,
+        bounds=PERPLEXITY_BOUNDS,
+        pool=median if average == "median" else mean,
+        model=None if models else model,
+        verify=lambda: [_verify(checkpoint) for checkpoint in checkpoints.values()],
+    )
+
+
+def log_likelihood(
+    model: str = DEFAULT_MODEL, per: Literal["completion", "shorter"] = "completion", **runtime: Any
+) -> Metric:
+    """Log-likelihood per token. With per=shorter, tokens beyond the source's count only cost."""
+    checkpoint = Checkpoint(model, **runtime)
+
+    def measure(batch: Batch) -> np.ndarray:
+        from rewards.neural.likelihood import causal
+
+        _verify(checkpoint)
+        sums, counts = causal(checkpoint, batch["completions"])
+        if per == "completion":
+            return _per_token(sums, counts, counts)
+        sources = checkpoint.encode(batch["sources"], add_special_tokens=False)["input_ids"]
+        return _per_token(sums, counts, np.minimum(counts, [len(ids) for ids in sources]))
+
+    needs = {"completions", "sources"} if per == "shorter" else {"completions"}
+    return Metric(
+        measure,
+        needs,
+        bounds=LOG_LIKELIHOOD_BOUNDS,
+        model=model,
+        verify=lambda: _verify(checkpoint),
+    )
+
+
+def _per_token(sums: np.ndarray, counts: np.ndarray, divisors: np.ndarray) -> np.ndarray:
+    """A text that the tokenizer drops entirely is as bad as a blank one."""
+    means = np.where(counts > 0, sums / divisors.clip(1), -np.inf)
+    return means.clip(*LOG_LIKELIHOOD_BOUNDS)
+
+
+def _verify(checkpoint: Checkpoint) -> None:
+    """transformers would load BERT or BART as a causal model too, and score nonsense."""
+    config = checkpoint.config
+    if config.is_encoder_decoder or any("MaskedLM" in name for name in config.architectures or []):
+        raise RewardError(f"{checkpoint.name} is not a causal language model, such as GPT-2")

@@ -1,0 +1,154 @@
+"""From a name and options to a `Metric`.
+
+A built-in metric is a factory: a function of its options that returns a `Metric`. Its annotations
+are the schema of those options, and `**runtime` stands for the options of a `Checkpoint`.
+"""
+
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from importlib.metadata import entry_points
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import TypeAdapter, ValidationError
+
+from rewards import fluency, meaning, overlap, style
+from rewards.checkpoint import Checkpoint
+from rewards.errors import RewardError, describe, unknown
+from rewards.functions import find, from_function, source_hash
+from rewards.metric import Metric
+
+Factory = Callable[..., Metric]
+
+ENTRY_POINT_GROUP = "morl.metrics"
+
+# name: (factory, range, which way is better)
+BUILT_IN: dict[str, tuple[Factory, str, str]] = {
+    "classifier": (style.classifier, "-50 to 50, or 0 to 1", "higher"),
+    "perplexity": (fluency.perplexity, "1 to 1e6", "lower"),
+    "log_likelihood": (fluency.log_likelihood, "-20 to 0", "higher"),
+    "similarity": (meaning.similarity, "-1 to 1", "higher"),
+    "bartscore": (meaning.bartscore, "-20 to 0", "higher"),
+    "bleu": (overlap.bleu, "0 to 100", "higher"),
+    "chrf": (overlap.chrf, "0 to 100", "higher"),
+    "exact_match": (overlap.exact_match, "0 to 1", "higher"),
+    "edit_distance": (overlap.edit_distance, "0 to 1", "lower"),
+    "length_ratio": (overlap.length_ratio, "0 or more", "higher"),
+    "repetition": (overlap.repetition, "0 to 1", "lower"),
+}
+
+# Options that say where or how the work is done, and so stay out of a built-in's signature.
+_NOT_IN_SIGNATURE = {"device", "trust_remote_code", "key_env", "cache", "concurrency"}
+
+
+def load(name: str, /, **options: Any) -> Metric:
+    """Build a built-in or installed metric, `file.py:function` or `module:function`.
+
+    Options are validated now. Weights load on first use.
+    """
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    if name not in BUILT_IN and name not in installed.names and ":" not in name:
+        if name.endswith(".py"):
+            raise RewardError(f"name a function in the file, as in {name}:my_function")
+        raise RewardError(unknown("metric", name, [*BUILT_IN, *sorted(installed.names)]))
+    try:
+        if name in BUILT_IN:
+            metric, settings = _build(BUILT_IN[name][0], options)
+            settings = {k: v for k, v in settings.items() if k not in _NOT_IN_SIGNATURE}
+        else:
+            found = find(name) if ":" in name else installed[name].load()
+            metric, settings = _adopt(found, options)
+    except Exception as error:
+        raise RewardError(f"{name}: {describe(error)}") from error
+    parts = [f"{key}:{value}" for key, value in settings.items() if value is not None]
+    return replace(metric, name=name, signature="|".join([name, *parts]))
+
+
+def catalog() -> list[dict[str, Any]]:
+    """Name, summary, options with their defaults, range and direction of each known metric."""
+    rows = [_entry(name, *details) for name, details in BUILT_IN.items()]
+    for point in entry_points(group=ENTRY_POINT_GROUP):
+        if point.name not in BUILT_IN:
+            try:
+                rows.append(_entry(point.name, point.load(), "", ""))
+            except Exception as error:  # One broken package must not hide the other metrics.
+                summary = f"Cannot be loaded: {describe(error)}"
+                rows.append(_entry(point.name, lambda: None, "", "") | {"summary": summary})
+    return rows
+
+
+def _entry(name: str, found: Any, values: str, direction: str) -> dict[str, Any]:
+    if _is_factory(found):
+        parameters = list(_options(found).values())
+    else:  # A plain function's required arguments are columns.
+        parameters = [p for p in inspect.signature(found).parameters.values() if _has_default(p)]
+    return {
+        "name": name,
+        "summary": (inspect.getdoc(found) or "").split("\n")[0],
+        "options": {p.name: p.default if _has_default(p) else "required" for p in parameters},
+        "range": values,
+        "direction": direction,
+    }
+
+
+def _adopt(found: Any, options: dict[str, Any]) -> tuple[Metric, dict[str, Any]]:
+    """Someone else's `Metric`, factory or plain function, and the settings for its signature."""
+    if isinstance(found, Metric):
+        if options:
+            raise RewardError(f"takes no options, but was given {', '.join(options)}")
+        return found, {"code": found.signature or source_hash(found.measure)}
+    if _is_factory(found):
+        metric, settings = _build(found, options)
+    else:
+        metric, settings = from_function(found, options), dict(sorted(options.items()))
+    return metric, settings | {"code": source_hash(found)}
+
+
+def _is_factory(found: Any) -> bool:
+    if not inspect.isfunction(found):
+        return False
+    return found.__annotations__.get("return") in (Metric, "Metric", "rewards.Metric")
+
+
+def _has_default(parameter: inspect.Parameter) -> bool:
+    return parameter.default is not parameter.empty
+
+
+def _options(factory: Factory) -> dict[str, inspect.Parameter]:
+    options = dict(inspect.signature(factory, eval_str=True).parameters)
+    if options.pop("runtime", None):
+        options |= list(inspect.signature(Checkpoint).parameters.items())[1:]
+    return options
+
+
+def _build(factory: Factory, given: dict[str, Any]) -> tuple[Metric, dict[str, Any]]:
+    options = _options(factory)
+    for key in given:
+        if key not in options:
+            raise RewardError(unknown("option", key, options))
+    settings = {}
+    for key, option in options.items():
+        if key in given:
+            settings[key] = _validated(option, given[key])
+        elif _has_default(option):
+            settings[key] = option.default
+        else:
+            raise RewardError(f"the option {key!r} is required")
+    return factory(**settings), settings
+
+
+def _validated(option: inspect.Parameter, value: Any) -> Any:
+    if isinstance(value, dict):
+        value = {key: _path_as_text(item) for key, item in value.items()}
+    kind = Any if option.annotation is option.empty else option.annotation
+    try:
+        return TypeAdapter(kind).validate_python(_path_as_text(value))
+    except ValidationError as error:
+        if get_origin(kind) is Literal:
+            raise RewardError(unknown(option.name, value, map(str, get_args(kind)))) from None
+        raise RewardError(f"{option.name}={value!r}: {error.errors()[0]['msg']}") from None
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

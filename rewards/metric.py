@@ -1,0 +1,175 @@
+"""What every metric is: statistics for each row, and a way to pool them into a corpus score."""
+
+import reprlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rewards.errors import RewardError, RowError, describe
+
+Batch = dict[str, Any]
+Pair = tuple[str, str]
+Against = Literal["sources", "references"]
+
+
+def mean(statistics: np.ndarray) -> float:
+    return float(statistics[:, 0].mean())
+
+
+def median(statistics: np.ndarray) -> float:
+    return float(np.median(statistics[:, 0]))
+
+
+@dataclass(eq=False)
+class Metric:
+    """A score for each row of a batch, in the metric's published units.
+
+    Attributes:
+        measure: From a batch of columns to a value for each row. A corpus metric returns a list
+            for each row: the row's own value, then the counts that `pool` needs.
+        needs: The columns that a batch must have.
+        bounds: If given, values are clipped to this range, and a blank completion gets its worse
+            end without being measured. So a blank never beats a real text.
+        pool: From the statistics of any rows to their corpus score.
+        model: The hub name or folder of the model behind the metric.
+        verify: Raises if the model or a label is wrong. It must not load weights.
+    """
+
+    measure: Callable[[Batch], ArrayLike] = field(repr=False)
+    needs: set[str] = field(default_factory=lambda: {"completions"})
+    higher_is_better: bool = True
+    bounds: tuple[float, float] | None = None
+    pool: Callable[[np.ndarray], float] = field(default=mean, repr=False)
+    model: str | None = None
+    verify: Callable[[], object] | None = field(default=None, repr=False)
+    name: str = "metric"
+    signature: str = ""
+
+    def __call__(self, **batch: Any) -> list[float]:
+        return self.row_values(self.statistics(**batch)).tolist()
+
+    def statistics(self, **batch: Any) -> np.ndarray:
+        """Measure each row once: [rows, k]. Any subset or resample can then be aggregated."""
+        try:
+            return self._statistics(_checked(batch, self.needs))
+        except RowError as error:
+            text = reprlib.repr(batch["completions"][error.row])
+            raise RewardError(f"{self.name}: row {error.row} ({text}): {error}") from error
+        except Exception as error:
+            raise RewardError(f"{self.name}: {describe(error)}") from error
+
+    def row_values(self, statistics: np.ndarray) -> np.ndarray:
+        """Each row's own score: [rows]."""
+        return statistics[:, 0]
+
+    def aggregate(self, statistics: np.ndarray) -> float:
+        """The corpus score of these rows."""
+        if not len(statistics):
+            raise RewardError(f"{self.name}: there are no rows to aggregate")
+        return self.pool(statistics)
+
+    def check(self) -> None:
+        """Fail now, without loading weights, if the model is missing or the label unknown."""
+        try:
+            if self.verify:
+                self.verify()
+        except Exception as error:
+            raise RewardError(f"{self.name}: {describe(error)}") from error
+
+    def _statistics(self, batch: Batch) -> np.ndarray:
+        completions = batch["completions"]
+        if self.bounds is None:
+            return self._measured(batch)
+        low, high = self.bounds
+        statistics = np.full((len(completions), 1), float(low if self.higher_is_better else high))
+        rows = [row for row, text in enumerate(completions) if text.strip()]
+        try:
+            measured = self._measured(select(batch, rows))
+        except RowError as error:
+            error.row = rows[error.row]
+            raise
+        statistics[rows] = measured.clip(low, high)
+        return statistics
+
+    def _measured(self, batch: Batch) -> np.ndarray:
+        count = len(batch["completions"])
+        if not count:
+            return np.zeros((0, 1))
+        statistics = np.asarray(self.measure(batch), dtype=np.float64)
+        if len(statistics) != count:
+            raise RewardError(f"returned {len(statistics)} values for {count} rows")
+        statistics = statistics.reshape(count, -1)
+        for row, column in np.argwhere(~np.isfinite(statistics)):
+            raise RowError(f"returned {statistics[row, column]}, not a finite number", int(row))
+        return statistics
+
+
+def select(batch: Batch, rows: Sequence[int]) -> Batch:
+    """These rows of each column. What is not a column, such as TRL's trainer state, is kept."""
+    count = len(batch["completions"])
+    return {
+        name: [column[row] for row in rows] if _is_column(column, count) else column for name, column in batch.items()
+    }
+
+
+def comparands(batch: Batch, against: Against) -> list[list[str]]:
+    """For each row, the texts that its completion is compared with."""
+    return batch["references"] if against == "references" else [[s] for s in batch["sources"]]
+
+
+def best_match(
+    against: Against,
+    score: Callable[[list[Pair]], ArrayLike],
+    higher_is_better: bool = True,
+    **fields: Any,
+) -> Metric:
+    """A metric from a score of (source or reference, completion) pairs.
+
+    Each distinct pair is scored once, and a row with several references gets its best score.
+    """
+    best = max if higher_is_better else min
+
+    def measure(batch: Batch) -> list[float]:
+        rows = [
+            [(other, completion) for other in others]
+            for completion, others in zip(batch["completions"], comparands(batch, against), strict=True)
+        ]
+        pairs = list(dict.fromkeys(pair for row in rows for pair in row))
+        scores = dict(zip(pairs, np.asarray(score(pairs)).tolist(), strict=True))
+        return [best(scores[pair] for pair in row) for row in rows]
+
+    return Metric(measure, {"completions", against}, higher_is_better, **fields)
+
+
+def _is_column(value: Any, count: int) -> bool:
+    return hasattr(value, "__len__") and not isinstance(value, str | dict) and len(value) == count
+
+
+def _checked(batch: Batch, needs: set[str]) -> Batch:
+    batch = {name: column for name, column in batch.items() if column is not None}
+    if "prompts" in batch:
+        batch.setdefault("sources", batch["prompts"])
+    if not isinstance(batch.get("completions"), list | tuple):
+        raise RewardError("needs 'completions', a list of strings")
+    count = len(batch["completions"])
+    for name in sorted(needs | {"completions"}):
+        if name not in batch:
+            raise RewardError(f"needs {name!r}, and the batch has only {', '.join(batch)}")
+        if name in ("completions", "sources", "references"):
+            if not _is_column(batch[name], count):
+                raise RewardError(f"{name!r} must be a list of {count} rows, like 'completions'")
+            batch[name] = [_texts(name, value, row) for row, value in enumerate(batch[name])]
+    return batch
+
+
+def _texts(column: str, value: Any, row: int) -> str | list[str]:
+    if isinstance(value, str):
+        return [value] if column == "references" else value
+    if column != "references":
+        raise RowError(f"{column!r} must hold plain text, not {type(value).__name__}", row)
+    if not (isinstance(value, list | tuple) and value and all(isinstance(v, str) for v in value)):
+        raise RowError("needs at least one reference text", row)
+    return list(value)

@@ -1,0 +1,127 @@
+"""Arrange texts for a model: windows that fit it, and batches that waste little."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+import torch
+
+from rewards.errors import RewardError
+from rewards.metric import Pair
+
+Texts = tuple[str, ...]
+Encoded = TypeVar("Encoded")
+
+# About 16,000 tokens, so the hidden states that a group holds stay near 100 MB.
+GROUP_CHARACTERS = 64_000
+
+
+@dataclass
+class Windows(Generic[Encoded]):
+    """The pieces of some items, each short enough for the model, in reading order."""
+
+    encoded: list[Encoded]
+    lengths: list[int]
+    owners: list[int]  # The index of the item that each piece came from.
+
+    def mean(self, values: np.ndarray, weights: Sequence[float] | None = None) -> np.ndarray:
+        """From [pieces, ...] to [items, ...], weighted by length unless told otherwise."""
+        shares = np.array(self.lengths if weights is None else weights, dtype=np.float64)
+        shares /= np.bincount(self.owners, shares)[self.owners]
+        pooled = np.zeros((self.owners[-1] + 1, *values.shape[1:]))
+        np.add.at(pooled, self.owners, (values.T * shares).T)
+        return pooled
+
+
+def windows(
+    items: Sequence[Texts],
+    encode: Callable[[list[Texts]], list[Encoded]],
+    length: Callable[[Encoded], int],
+    limit: int,
+) -> Windows[Encoded]:
+    """Encode each text or pair of texts, halving any that is too long until its pieces fit."""
+    done: list[tuple[tuple[int, ...], Encoded]] = []
+    waiting: list[tuple[tuple[int, ...], Texts]] = [((i,), item) for i, item in enumerate(items)]
+    while waiting:
+        tried, waiting = waiting, []
+        for (path, item), encoded in zip(tried, encode([item for _, item in tried]), strict=True):
+            if length(encoded) <= limit:
+                done.append((path, encoded))
+            elif max(map(len, item)) < 2:
+                raise RewardError(f"the model's window of {limit} tokens leaves no room for text")
+            else:
+                waiting += [((*path, side), half) for side, half in enumerate(_halves(item))]
+    done.sort(key=lambda piece: piece[0])
+    pieces = [encoded for _, encoded in done]
+    return Windows(pieces, [length(piece) for piece in pieces], [path[0] for path, _ in done])
+
+
+def _halves(item: Texts) -> Iterator[Texts]:
+    """A rewrite keeps its source's order, so halves match. A much shorter text stays whole."""
+    longest = max(map(len, item))
+    return zip(*(_cut(t) if 2 * len(t) > longest else (t, t) for t in item), strict=True)
+
+
+def _cut(text: str) -> Pair:
+    """Split near the middle: after a sentence if possible, else between words, else anywhere."""
+    middle = len(text) // 2
+    for boundary in (r"(?<=[.!?])\s|(?<=。)", r"\s"):
+        cuts = [m.start() for m in re.finditer(boundary, text)]
+        cuts = [cut for cut in cuts if abs(cut - middle) < len(text) // 4]
+        if cuts:
+            cut = min(cuts, key=lambda cut: abs(cut - middle))
+            return text[:cut], text[cut:].lstrip()
+    return text[:middle], text[middle:]
+
+
+def batches(lengths: Sequence[int], device: torch.device) -> Iterator[list[int]]:
+    """Indices in batches of like length, longest first.
+
+    A batch ends when it is full, or when its padding would cost more than another pass. On a CPU a
+    pass costs about as much as a few dozen tokens; on a GPU, thousands.
+    """
+    most_tokens, most_padding = (2048, 48) if device.type == "cpu" else (16384, 2048)
+    batch: list[int] = []
+    width = padding = 0
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        padding += width - lengths[index]
+        if batch and (padding > most_padding or width * (len(batch) + 1) > most_tokens):
+            yield batch
+            batch = []
+        if not batch:
+            width, padding = lengths[index], 0
+        batch.append(index)
+    if batch:
+        yield batch
+
+
+def pad(rows: Sequence[Sequence[int]], value: int | None, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    """Ids and mask, [rows, longest]. Padding goes on the right, where it shifts no position."""
+    width = max(map(len, rows))
+    ids = torch.tensor([[*row, *[value or 0] * (width - len(row))] for row in rows], device=device)
+    lengths = torch.tensor([len(row) for row in rows], device=device)
+    return ids, (torch.arange(width, device=device) < lengths[:, None]).long()
+
+
+def by_first_text(pairs: Sequence[Pair], score: Callable[[list[Pair]], np.ndarray]) -> np.ndarray:
+    """Score pairs in groups of bounded size, keeping together those that share a first text."""
+    order = sorted(range(len(pairs)), key=lambda i: (len(pairs[i][0]), pairs[i][0]))
+    groups: list[list[int]] = [[]]
+    size = 0
+    for index in order:
+        if size > GROUP_CHARACTERS and pairs[index][0] != pairs[groups[-1][-1]][0]:
+            groups.append([])
+            size = 0
+        groups[-1].append(index)
+        size += sum(map(len, pairs[index]))
+    scores = np.concatenate([score([pairs[index] for index in group]) for group in groups])
+    return scores[np.argsort(order)]
+
+
+def distinct(items: Sequence[Encoded]) -> tuple[list[Encoded], list[int]]:
+    """The different items, and where each of the given ones is among them."""
+    places: dict[Encoded, int] = {}
+    indices = [places.setdefault(item, len(places)) for item in items]
+    return list(places), indices

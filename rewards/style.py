@@ -1,0 +1,92 @@
+"""Metrics of whether a text has the wanted style."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from rewards.checkpoint import Checkpoint
+from rewards.errors import RewardError, RowError, unknown
+from rewards.metric import Batch, Metric
+
+Output = Literal["logit", "probability", "accuracy"]
+
+# Wider than trained models go, so that in practice only a blank completion meets a bound.
+LOGIT_BOUNDS = (-50.0, 50.0)
+
+
+def classifier(
+    model: str,
+    label: str | int | None = None,
+    label_column: str | None = None,
+    output: Output = "logit",
+    **runtime: Any,
+) -> Metric:
+    """A text classifier's logit, probability or accuracy for the wanted label."""
+    checkpoint = Checkpoint(model, **runtime)
+
+    def measure(batch: Batch) -> np.ndarray:
+        from rewards.neural.heads import class_logits
+
+        wanted = _wanted(batch, label, label_column, class_names(checkpoint))
+        logits = class_logits(checkpoint, [(text,) for text in batch["completions"]])
+        config = checkpoint.config
+        independent = config.num_labels == 1 or config.problem_type == "multi_label_classification"
+        return _read_out(logits, wanted, output, independent)
+
+    def verify() -> None:
+        names = class_names(checkpoint)
+        if label is not None:
+            label_index(label, names)
+
+    bounds = LOGIT_BOUNDS if output == "logit" else (0, 1)
+    return Metric(measure, _needs(label, label_column), bounds=bounds, model=model, verify=verify)
+
+
+def class_names(checkpoint: Checkpoint) -> list[str]:
+    return [str(name) for _, name in sorted(checkpoint.config.id2label.items())]
+
+
+def label_index(label: object, names: Sequence[str]) -> int:
+    """Find a label by its name, then ignoring case, then as a class number."""
+    for spellings, wanted in (
+        (list(names), str(label)),
+        ([name.lower() for name in names], str(label).lower()),
+        ([str(index) for index in range(len(names))], str(label)),
+    ):
+        if wanted in spellings:
+            return spellings.index(wanted)
+    raise RewardError(unknown("label", label, names))
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    return np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
+
+
+def _needs(label: object, label_column: str | None) -> set[str]:
+    if (label is None) == (label_column is None):
+        raise RewardError("give either 'label' or 'label_column'")
+    return {"completions", label_column or "completions"}
+
+
+def _wanted(batch: Batch, label: object, column: str | None, names: Sequence[str]) -> list[int]:
+    if column is None:
+        return [label_index(label, names)] * len(batch["completions"])
+    indices = []
+    for row, value in enumerate(batch[column]):
+        try:
+            indices.append(label_index(value, names))
+        except RewardError as error:
+            raise RowError(f"column {column!r}: {error}", row) from None
+    return indices
+
+
+def _read_out(logits: np.ndarray, wanted: list[int], output: Output, independent: bool = False) -> np.ndarray:
+    """`independent` classes each have a sigmoid of their own, in place of a shared softmax."""
+    rows = np.arange(len(wanted))
+    chosen = logits[rows, wanted]
+    if output == "logit":
+        return chosen
+    if output == "accuracy":
+        return chosen > 0 if independent else logits.argmax(1) == wanted
+    return np.exp(-np.logaddexp(0, -chosen)) if independent else softmax(logits)[rows, wanted]
