@@ -11,6 +11,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.representer import SafeRepresenter
 
 from morl.data import DataSpec
 from morl.errors import MorlError, suggest
@@ -19,6 +20,7 @@ from morl.recipe.schema import Recipe
 Keys = tuple[str | int, ...]
 
 _PLACEHOLDER = re.compile(r"\{[^\s{}:,]+\}")
+_NO_BREAK_ADVICE = "Replace the no-break spaces (U+00A0) in the file with plain ones."
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 # Not every `*_token`: pad_token and eos_token are ordinary settings.
 _SECRET = re.compile(r"(.*_)?((api|access|secret)_?key|password|passwd|secret|(api|access|auth|hf|hub)_?token)|token")
@@ -50,11 +52,17 @@ def load_recipe(name_or_path: str | Path, overrides: Sequence[str] = ()) -> Reci
 def dump_recipe(recipe: Recipe) -> str:
     """Every setting, defaults included, as YAML that loads back to an equal recipe."""
     yaml = YAML(typ="safe", pure=True)
-    yaml.default_flow_style, yaml.width = False, 1_000_000
+    yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, False, 1_000_000
     yaml.representer.sort_base_mapping_type_on_output = False
     text = io.StringIO()
     yaml.dump(recipe.model_dump(mode="json", by_alias=True), text)
     return text.getvalue()
+
+
+class _Representer(SafeRepresenter):
+    def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> Any:
+        # Only double quotes keep every kind of line break as it is.
+        return super().represent_scalar(tag, value, style if value.isprintable() else '"', anchor)
 
 
 def _locate(name_or_path: str | Path) -> Path:
@@ -115,13 +123,13 @@ class _Draft:
             if isinstance(parent.get(key), str) and DataSpec in _types(keys[:depth]):
                 parent[key] = {"path": parent[key]}
             elif parent.get(key) is None:
-                if new is None and key not in parent and depth == 1 and _types(keys):
+                if new is None and keys[-1] in _fields(keys[:-1]):
                     return  # Removing a setting must not add its stage.
                 parent[key], self.places[keys[:depth]] = {}, ", override"
             parent = parent[key]
             if not isinstance(parent, dict):
                 raise self.error(keys, f"{key} has no settings inside it. Give it a whole value.")
-        if new is not None or (_model(keys[:-1]) and NoneType in _types(keys)):
+        if new is not None or NoneType in _types(keys):
             parent[keys[-1]] = new
         elif keys[-1] in parent or (keys[-1] in _fields(keys[:-1])):
             parent.pop(keys[-1], None)
@@ -145,8 +153,13 @@ class _Draft:
                 raise self.error(keys, "put quotes around text that has { or [ in it.")
             inner = (*keys, key)
             self.places[inner] = ", override" if override else f", line {key_node.start_mark.line + 1}"
+            if "\xa0" in key:
+                raise self.error(inner, _NO_BREAK_ADVICE)
             if key in values:
                 raise self.error(inner, "is set twice.")
+            if child.value == "" and not child.style and (node.flow_style or key == "template"):
+                # `{weight: 0,5}` has a key 5, and `template: ### {source}` is all comment.
+                raise self.error(inner, "has no value. Put a space after a colon, and quotes around text with , or #.")
             if key == "<<":
                 for other in reversed(child.value) if isinstance(child, SequenceNode) else [child]:
                     if not isinstance(other, MappingNode):
@@ -160,10 +173,10 @@ class _Draft:
     def _scalar(self, node: Node, keys: Keys) -> Any:
         self.written[keys] = node.value
         kind = str(node.tag).removeprefix("tag:yaml.org,2002:")
-        if kind.startswith("!") or kind.startswith("python/"):
+        if kind.startswith(("!", "python/")):
             raise self.error(keys, "YAML tags are not supported. Quote text that starts with !.")
         if kind == "null":
-            is_section = dict in map(get_origin, _types(keys)) or _model(keys)
+            is_section = any(get_origin(t) is dict or (_models([t]) and t is not DataSpec) for t in _types(keys))
             return {} if node.value == "" and is_section else None
         if kind in ("bool", "int", "float"):
             try:
@@ -251,6 +264,8 @@ def _syntax_error(text: str, error: Exception) -> str:
     advice = "Check the indentation, and that quotes and brackets are closed."
     if "\t" in line:
         advice = "Use spaces, not tabs."
+    elif "\xa0" in text:
+        advice = _NO_BREAK_ADVICE
     elif _PLACEHOLDER.search(line) or line.count(": ") > 1:
         advice = 'Put quotes around text that has { or : in it, as in template: "Fix: {source}".'
     if (start := getattr(error, "context_mark", None)) and start.line < index:
@@ -296,10 +311,6 @@ def _members(annotation: Any) -> Iterator[Any]:
 
 def _models(types: list[Any]) -> list[Any]:
     return [t for t in types if isinstance(t, type) and issubclass(t, BaseModel)]
-
-
-def _model(keys: Keys) -> bool:
-    return bool(_models(_types(keys)))
 
 
 def _fields(keys: Keys) -> list[str]:
