@@ -42,9 +42,11 @@ class Columns:
         pairs: bool = False,
         needs: Iterable[str] = (),
         outputs: bool = False,
+        keep_blank: bool = False,
     ) -> None:
         wanted = list(needs)
-        self.keep_blank = outputs
+        self.keep_blank = outputs or keep_blank
+        self._outputs = outputs
         self.main = ("output",) if outputs else _SOURCE
         self._pairs = pairs or any(name in ("target", "references") for name in wanted)
         self._needs = [name for name in wanted if name not in ("source", "target", "references")]
@@ -107,7 +109,7 @@ class Columns:
 
         own = sorted((n for n in free if _REFERENCE.fullmatch(fold(n))), key=_reference_order)
         chosen = [n for ours in list(mapped) if _REFERENCE.fullmatch(ours) for n in mapped.pop(ours)]
-        references = () if self.keep_blank else tuple(chosen or own)
+        references = () if self._outputs else tuple(chosen or own)
         if self._pairs and not references:
             raise _missing(origin, "target", names, mappable=True)
 

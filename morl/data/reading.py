@@ -43,6 +43,12 @@ def stream(spec: DataSpec | str | Path, *, pairs: bool = False, needs: Iterable[
     return _examples(spec, Columns(spec.columns, pairs=pairs, needs=needs))
 
 
+def stream_document(spec: DataSpec, *, needs: Iterable[str] = ()) -> Iterator[Example]:
+    """`stream` for text to rewrite: a plain file's blank lines are rows too, and there may be no rows at all."""
+    columns = Columns(spec.columns, needs=needs, keep_blank=True)
+    return (columns.example(origin, values) for origin, values in _rows(spec, columns))
+
+
 def read_outputs(path: DataSpec | str | Path) -> list[str]:
     """A system's outputs: plain lines, blank ones included, or a table's `output` column."""
     spec = _as_spec(path)

@@ -36,11 +36,12 @@ def bundled_names() -> list[str]:
     return sorted(path.stem for path in bundled_folder().glob("*.yaml"))
 
 
-def load_recipe(name_or_path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
-    """The recipe in a file, or the bundled one of that name, after `a.b.c=value` overrides."""
-    draft = _Draft(_locate(name_or_path))
+def load_recipe(name_or_path: str | Path | None, overrides: Sequence[str] = ()) -> Recipe:
+    """The recipe in a file, or the bundled one of that name, after `a.b.c=value` overrides. None is the defaults."""
+    draft = _Draft(Path("arguments") if name_or_path is None else _locate(name_or_path))
     try:
-        draft.read()
+        if name_or_path is not None:
+            draft.read()
         for override in overrides:
             draft.override(override)
     except RecursionError:

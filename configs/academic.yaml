@@ -1,0 +1,33 @@
+# morl run academic
+# bart-base on SMITH's rough drafts, on two CPU cores or one GPU. docs/results.md says where to get the data.
+output_dir: runs/academic
+data:
+  train: data/smith/train.jsonl
+  prompts: data/smith/drafts.jsonl
+  dev: {path: data/smith/dev.jsonl, limit: 128}
+  test: data/smith/test.jsonl
+policy:
+  model: facebook/bart-base
+scorers:
+  formality:
+    {kind: classifier, model: distilbert/distilbert-base-uncased, data: data/smith/style.jsonl,
+     epochs: 1, batch_size: 32, freeze_embeddings: true}
+  # The judge is another model, trained on other rows, and is never a reward.
+  judge:
+    {kind: classifier, model: FacebookAI/roberta-base, data: data/smith/style_judge.jsonl,
+     epochs: 1, batch_size: 32, learning_rate: 3e-5, freeze_embeddings: true}
+sft: {epochs: 3, batch_size: 16, learning_rate: 5e-5, freeze_embeddings: true}
+reward:
+  style: {metric: classifier, model: "${output_dir}/scorers/formality", label: formal, output: probability}
+  fluency: {metric: log_likelihood, model: distilbert/distilgpt2, per: shorter, weight: 0.6}
+  # Limits, because a weight on meaning would pay the policy for copying.
+  meaning: {metric: similarity, at_least: 0.92, weight: 5}
+  overlap: {metric: chrf, at_least: 65, weight: 0.03}
+  length: {metric: length_ratio, at_least: 0.9, at_most: 1.1, weight: 3}
+  repetition: {metric: repetition, at_most: 0, weight: 5}
+ppo: {steps: 60, batch_size: 32, group_size: 4, learning_rate: 2e-5, temperature: 0.8, kl_coef: 0.03, eval_every: 20}
+evaluate:
+  metrics:
+    judge: {metric: classifier, model: "${output_dir}/scorers/judge", label: formal, output: accuracy}
+    perplexity: {metric: perplexity, model: openai-community/gpt2, average: median}
+    bleu: {metric: bleu, against: references}

@@ -1,0 +1,110 @@
+"""What each command does. Heavy imports wait until the arguments are known to be good."""
+
+import shutil
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from pydantic import ValidationError
+
+import rewards
+from morl.cli import launch
+from morl.data import DataSpec
+from morl.errors import MorlError
+from morl.recipe.reading import bundled_folder, dump_recipe, load_recipe
+from morl.recipe.schema import Recipe
+from morl.recipe.sections import Decoding
+
+
+def dispatch(arguments: Namespace, words: list[str]) -> None:
+    if arguments.command == "init":
+        return init(arguments.folder)
+    if arguments.command == "metrics":
+        return list_metrics()
+    recipe = None if arguments.command == "rewrite" else _recipe(arguments)
+    if launch.is_launcher(getattr(arguments, "processes", None)) and not getattr(arguments, "dry_run", False):
+        sys.exit(launch.launch(arguments.processes, words))
+    launch.reuse_memory()
+    if recipe is None:
+        rewrite(arguments)
+    elif arguments.command == "score":
+        from morl.stages import score
+
+        score.run(recipe, arguments.input, arguments.output)
+    else:
+        run_stages(recipe, arguments)
+    from morl.training import processes
+
+    processes.stop()
+
+
+def _recipe(arguments: Namespace) -> Recipe:
+    name, overrides = arguments.recipe, arguments.overrides
+    test = getattr(arguments, "data", None)
+    if name is None or ("=" in name and not Path(name).exists()):
+        if test is None:
+            raise MorlError("give a recipe, or --data FILE and systems as NAME=DIR or NAME=FILE")
+        name, overrides = None, ["output_dir=runs/comparison", *filter(None, [name]), *overrides]
+    if test is not None:
+        settings = Recipe.model_fields
+        overrides = [
+            word if word.split("=")[0].split(".")[0] in settings and not word.startswith(("sft=", "ppo=")) else f"evaluate.systems.{word}"
+            for word in [f"data.test={test}", *overrides]
+        ]
+    return load_recipe(name, overrides)
+
+
+def run_stages(recipe: Recipe, arguments: Namespace) -> None:
+    from morl.stages import pipeline
+
+    wanted = pipeline.stages_of(recipe) if arguments.command == "run" else [arguments.command]
+    if arguments.dry_run:
+        pipeline.check(recipe, wanted, arguments.overwrite)
+        print(dump_recipe(recipe), end="")
+    else:
+        pipeline.run(recipe, wanted, arguments.overwrite)
+
+
+def rewrite(arguments: Namespace) -> None:
+    given = {name: value for name, value in vars(arguments).items() if value is not None}
+    implied = {method for option, method in {"beams": "beam", "temperature": "sample"}.items() if option in given}
+    methods = implied | {given["method"]} if "method" in given else implied
+    if len(methods) > 1:
+        raise MorlError("--beams is for beam search and --temperature for sampling: choose one method")
+    try:
+        options = {name: given[name] for name in Decoding.model_fields if name in given}
+        decoding = Decoding(**options | {"method": next(iter(methods), "greedy")})
+        columns = {"source": arguments.column} if arguments.column else {}
+        source = DataSpec(path=arguments.input, columns=columns, encoding=arguments.encoding or "utf-8-sig")
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise MorlError(f"--{next(iter(problem['loc']), 'input')}: {problem['msg']}") from error
+    if not Path(arguments.input).expanduser().exists():
+        raise MorlError(f"--input {arguments.input}: no such file")
+
+    from morl.policy import Policy
+    from morl.stages import rewrite as stage
+    from morl.training import processes
+
+    processes.start()
+    policy = Policy.load(arguments.policy, arguments.template, trust_remote_code=arguments.trust_remote_code)
+    stage.run(policy, source, arguments.output, decoding)
+
+
+def init(folder: Path) -> None:
+    bundled = bundled_folder()
+    files = {folder / file.name: file for file in (bundled / "starter").glob("*.*")}
+    files |= {folder / "data" / file.name: file for file in (bundled / "sample").iterdir()}
+    for target in files:
+        if target.exists():
+            raise MorlError(f"{target} exists already, and init overwrites nothing. Choose another folder")
+    (folder / "data").mkdir(parents=True, exist_ok=True)
+    for target, file in files.items():
+        shutil.copyfile(file, target)
+    print(f"Wrote {folder}. Edit it, then: morl run {folder / 'recipe.yaml'}")
+
+
+def list_metrics() -> None:
+    for entry in rewards.catalog():
+        options = ", ".join(f"{name}={default}" for name, default in entry["options"].items())
+        print(f"{entry['name']}  [{entry['range']}; {entry['direction']}]\n    {entry['summary']}\n    options: {options or 'none'}")

@@ -1,0 +1,134 @@
+"""Parse the command line, and turn errors into one-line messages."""
+
+import argparse
+import io
+import logging
+import os
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import NoReturn
+
+from morl.errors import MorlError, first_line
+
+OUT_OF_MEMORY = (
+    "out of memory. Lower hardware.micro_batch_tokens (training), hardware.decode_batch_size (PPO's sampling) or "
+    "--batch-size (rewrite); or set hardware.activation_checkpointing, lora or deepspeed.offload_optimizer"
+)
+STAGES = {
+    "run": "run every stage of a recipe; finished stages are kept, and stopped ones resume",
+    "sft": "fine-tune the policy on pairs",
+    "ppo": "optimise the policy's reward, after the stages that this needs",
+    "evaluate": "compare policies or outputs on test data",
+}
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError
+    return int(text)
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="morl", description="Metric-oriented reinforcement learning for rewriting models.")
+    top.add_argument("--version", action="version", version=version("morl-toolkit"))
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    def add_recipe(to: argparse.ArgumentParser, optional: bool = False) -> None:
+        to.add_argument("recipe", nargs="?" if optional else None, metavar="RECIPE", help="a YAML file or a bundled name")
+        to.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="settings, such as ppo.steps=50")
+
+    def add_processes(to: argparse.ArgumentParser) -> None:
+        to.add_argument("--processes", type=positive, metavar="N", help="launch N processes on this machine")
+
+    init = command("init", "write a recipe, sample data and an example reward file, to edit")
+    init.add_argument("folder", type=Path, metavar="DIR")
+
+    for name, summary in STAGES.items():
+        stage = command(name, summary)
+        add_recipe(stage, optional=name == "evaluate")
+        add_processes(stage)
+        stage.add_argument("--dry-run", action="store_true", help="check the recipe and print it resolved")
+        stage.add_argument("--overwrite", action="store_true", help="start afresh any stage whose inputs have changed")
+        if name == "evaluate":
+            stage.add_argument("--data", metavar="FILE", help="test rows; systems may then be given as NAME=DIR or NAME=FILE")
+
+    score = command("score", "show each term of a recipe's reward, for {source, output} rows")
+    add_recipe(score)
+    score.add_argument("--input", type=Path, required=True, metavar="FILE")
+    score.add_argument("--output", type=Path, metavar="FILE", help="also write the scores as JSON Lines")
+
+    rewrite = command("rewrite", "rewrite a document or a table with a policy")
+    rewrite.add_argument("--policy", required=True, metavar="DIR", help="a folder or a hub name")
+    rewrite.add_argument("--input", default="/dev/stdin", metavar="FILE", help="a paragraph a line, or a table (default: stdin)")
+    rewrite.add_argument("--output", type=Path, metavar="FILE", help="rows to a .jsonl, else plain lines (default: stdout)")
+    rewrite.add_argument("--method", choices=["greedy", "beam", "sample"], help="default: greedy")
+    rewrite.add_argument("--beams", type=positive, metavar="N", help="search with this many beams")
+    rewrite.add_argument("--temperature", type=float, metavar="T", help="sample at this temperature")
+    rewrite.add_argument("--seed", type=int, metavar="N", help="for sampling")
+    rewrite.add_argument("--max-new-tokens", type=positive, metavar="N", help="default: follows each source's length")
+    rewrite.add_argument("--batch-size", type=positive, metavar="N")
+    rewrite.add_argument("--template", help="in place of the one saved with the policy")
+    rewrite.add_argument("--column", metavar="NAME", help="the table's column to rewrite")
+    rewrite.add_argument("--encoding", help="of the input (default: UTF-8)")
+    rewrite.add_argument("--trust-remote-code", action="store_true", help="let the model's own Python files run")
+    add_processes(rewrite)
+
+    command("metrics", "list the metrics, with their options, range and direction")
+    return top
+
+
+def main() -> NoReturn:
+    # The deepspeed launcher adds this argument, and also sets LOCAL_RANK.
+    words = [word for word in sys.argv[1:] if not word.startswith("--local_rank")]
+    top = parser()
+    # argparse stops collecting key=value words at the first option.
+    arguments, rest = top.parse_known_args(words)
+    if rest and (not hasattr(arguments, "overrides") or any(word.startswith("-") for word in rest)):
+        top.error(f"unrecognized arguments: {' '.join(rest)}")
+    arguments.overrides = [*getattr(arguments, "overrides", []), *rest]
+    _configure()
+
+    from morl.cli import commands
+    from rewards import RewardError
+
+    try:
+        commands.dispatch(arguments, words)
+    except BrokenPipeError:
+        os._exit(141)
+    except KeyboardInterrupt:
+        _fail("interrupted", 130)
+    except Exception as error:
+        if os.environ.get("MORL_DEBUG"):
+            raise
+        if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "can't allocate memory")):
+            _fail(OUT_OF_MEMORY)
+        if isinstance(error, MorlError | RewardError):
+            _fail(" ".join(str(error).splitlines()))
+        if isinstance(error, OSError):
+            _fail(first_line(error))
+        raise
+    sys.exit(0)
+
+
+def _configure() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    quiet = {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    for name, value in {"HF_HUB_DISABLE_TELEMETRY": "1", **quiet}.items():
+        os.environ.setdefault(name, value)
+    log = logging.getLogger("morl")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    log.propagate = False
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    print(f"morl: {message}", file=sys.stderr, flush=True)
+    if "WORLD_SIZE" in os.environ:
+        # An orderly exit can wait for peers that are themselves waiting for this process.
+        os._exit(status)
+    sys.exit(status)

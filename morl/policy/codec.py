@@ -1,0 +1,148 @@
+"""Text to token ids and back. SFT, rollouts, scoring and export all take their framing from here."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+
+from morl.data import Example
+from morl.errors import MorlError
+from morl.policy import provenance
+from morl.policy.template import FIELD, render
+from morl.training.pretrained import open_pretrained, window_of
+
+Tokens = tuple[int, ...]
+
+BRACKETS = ("[[ {source} ]] = [[", " ]]")
+PLACEHOLDER = "\0source\0"
+
+
+class Pair(NamedTuple):
+    prompt: Tokens
+    completion: Tokens
+    """The tokens that the policy chooses, EOS included."""
+
+    @property
+    def size(self) -> int:
+        return len(self.prompt) + len(self.completion)
+
+
+class Request(NamedTuple):
+    prompt: Tokens
+    draft: Tokens
+    """The completion that would copy the source."""
+    limit: int
+    """The most tokens to generate."""
+
+
+class Codec:
+    """A model's tokenizer, template and special tokens. Opening one loads no weights."""
+
+    def __init__(
+        self, model: str, template: str | None = None, suffix: str | None = None, trust_remote_code: bool = False
+    ) -> None:
+        self.config = open_pretrained(AutoConfig, model, trust_remote_code)
+        self.tokenizer = open_pretrained(AutoTokenizer, model, trust_remote_code)
+        self.seq2seq: bool = self.config.is_encoder_decoder
+        self.chat = not self.seq2seq and self.tokenizer.chat_template is not None
+        self.window = window_of(self.config, self.tokenizer)
+        self.provenance = provenance.read(model)
+        if template is None and self.provenance.template is not None:
+            template = self.provenance.template
+        if template is None:
+            template, usual_suffix = ("{source}", "") if self.seq2seq or self.chat else BRACKETS
+        else:
+            usual_suffix = (self.provenance.suffix or "") if template == self.provenance.template else ""
+        if ("", "source") not in FIELD.findall(template):
+            raise MorlError(f"policy.template must contain {{source}}, but it is {template!r}")
+        self.template = self.provenance.template = template
+        self.suffix = self.provenance.suffix = usual_suffix if suffix is None else suffix
+        self._find_special_tokens(model)
+        self._lead = ""
+        if not (self.seq2seq or self.chat):
+            if template.endswith("}"):
+                # Nothing else would tell the model where the prompt ends.
+                self.template += "\n"
+            self._lead = "" if self.template[-1].isspace() else " "
+
+    def _find_special_tokens(self, model: str) -> None:
+        tokenizer = self.tokenizer
+        declared = {role: _ids(getattr(self.config, f"{role}_token_id", None)) for role in ("bos", "eos", "pad")}
+        for role, ids in declared.items():
+            # Galactica's tokenizer declares none, but has them in its vocabulary.
+            if getattr(tokenizer, f"{role}_token") is None and ids and 0 <= ids[0] < len(tokenizer):
+                setattr(tokenizer, f"{role}_token", tokenizer.convert_ids_to_tokens(ids[0]))
+        if tokenizer.eos_token_id is None:
+            raise MorlError(f"{model} has no end-of-text token, so it cannot be a policy")
+        self.eos: int = tokenizer.eos_token_id
+        self.stops = {self.eos, *declared["eos"]}
+        self.pad: int = self.eos if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+        self.bos: int = self.eos if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+        self.start: Tokens = ()
+        """What an encoder-decoder's decoder is given before its first choice."""
+        if self.seq2seq:
+            framed = tokenizer(text_target="a").input_ids
+            self.start = (self.config.decoder_start_token_id, *framed[: framed.index(self.plain("a")[0])])
+        specials = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+        self._special = re.compile("|".join(map(re.escape, {*specials, tokenizer.eos_token})))
+
+    def plain(self, text: str) -> Tokens:
+        """Users' text stays text, even where it spells a special token."""
+        return tuple(self.tokenizer(text, add_special_tokens=False, split_special_tokens=True, verbose=False).input_ids)
+
+    def prompt_text(self, example: Example) -> str:
+        text = render(self.template, example)
+        if self.chat:
+            messages = [{"role": "user", "content": text}]
+            return self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+        return text
+
+    def prompt(self, example: Example) -> Tokens:
+        literal = self._special.search(example.source) is not None
+        text = self.prompt_text(replace(example, source=PLACEHOLDER) if literal else example)
+        if not literal:
+            return tuple(self.tokenizer(text, add_special_tokens=not self.chat, verbose=False).input_ids)
+        first, *rest = (self.tokenizer(part, add_special_tokens=False).input_ids for part in text.split(PLACEHOLDER))
+        body = [*first, *(token for part in rest for token in (*self.plain(example.source), *part))]
+        framed = self.tokenizer("a", add_special_tokens=not self.chat).input_ids
+        opening = framed.index(self.plain("a")[0])
+        return (*framed[:opening], *body, *framed[opening + len(self.plain("a")) :])
+
+    def completion(self, text: str) -> Tokens:
+        return (*self.plain(self._lead + text + self.suffix), self.eos)
+
+    def text(self, completion: Iterable[int]) -> str:
+        text = self.tokenizer.decode(list(completion), skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        return text.strip().removesuffix(self.suffix.strip()).strip()
+
+    def room(self, prompt: Tokens) -> int:
+        """How many tokens the model's window leaves for a completion."""
+        if len(prompt) > self.window:
+            return 0
+        return self.window - len(self.start if self.seq2seq else prompt)
+
+    def request(self, example: Example, max_new_tokens: int | None = None) -> Request:
+        prompt, draft = self.prompt(example), self.completion(example.source)
+        limit = max_new_tokens or max(2 * len(draft), self.provenance.longest_target) + 16
+        return Request(prompt, draft, min(limit, self.room(prompt)))
+
+    def fits(self, example: Example) -> bool:
+        """Whether the window holds the prompt and a rewrite somewhat longer than the source."""
+        return 1.2 * len(self.completion(example.source)) <= self.room(self.prompt(example))
+
+    def generation_config(self) -> Any:
+        """Plain greedy search under this framing, free of the bans and beams that checkpoints ship with."""
+        return GenerationConfig(
+            bos_token_id=self.bos,
+            pad_token_id=self.pad,
+            eos_token_id=sorted(self.stops),
+            decoder_start_token_id=self.start[0] if self.start else None,
+            forced_bos_token_id=self.start[1] if len(self.start) > 1 else None,
+            max_length=self.window,
+        )
+
+
+def _ids(value: int | list[int] | None) -> list[int]:
+    return [value] if isinstance(value, int) else list(value or [])

@@ -1,0 +1,101 @@
+"""Lay token sequences side by side, without padding, and compute what they share once."""
+
+import heapq
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from morl.policy.codec import Tokens
+
+# Attention over this many tokens costs a token about as much as all its linear layers do.
+ATTENTION_PARITY = 3000
+
+
+@dataclass
+class Tree:
+    """Sequences merged on their common prefixes, with the tokens in depth-first order."""
+
+    tokens: list[int] = field(default_factory=list)
+    depths: list[int] = field(default_factory=list)
+    last: list[int] = field(default_factory=list)
+    """Each token's last descendant: the tokens from it to there are those that attend to it."""
+    paths: dict[Tokens, list[int]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, sequences: Iterable[Tokens]) -> "Tree":
+        tree, path = cls(), list[int]()
+        for sequence in sorted(set(sequences)):
+            shared = 0
+            while shared < len(path) and tree.tokens[path[shared]] == sequence[shared]:
+                shared += 1
+            first, fresh = len(tree.tokens), len(sequence) - shared
+            path = tree.paths[sequence] = [*path[:shared], *range(first, first + fresh)]
+            tree.tokens += sequence[shared:]
+            tree.depths += range(shared, len(sequence))
+            tree.last += [0] * fresh
+            for node in path:
+                tree.last[node] = path[-1]
+        return tree
+
+
+def deal(sizes: Sequence[int]) -> list[list[int]]:
+    """Deal items into rows. More rows mean more padding, and fewer mean more attention that is masked out."""
+    largest_first = sorted(range(len(sizes)), key=lambda item: -sizes[item])
+
+    def dealt(count: int) -> tuple[float, list[list[int]]]:
+        rows: list[tuple[int, list[int]]] = [(0, []) for _ in range(count)]
+        for item in largest_first:
+            load, items = rows[0]
+            heapq.heapreplace(rows, (load + sizes[item], [*items, item]))
+        width = max(load for load, _ in rows)
+        return count * width * (1 + width / ATTENTION_PARITY), [items for _, items in rows]
+
+    return min(dealt(count) for count in {*range(1, min(len(sizes), 32) + 1), len(sizes)})[1]
+
+
+class Layout:
+    """Trees dealt into rows. Each tensor is [rows, width]."""
+
+    def __init__(self, trees: Sequence[Tree], rows: list[list[int]], device: torch.device) -> None:
+        self._trees = trees
+        self._offsets = [0] * len(trees)
+        width = max(sum(len(trees[item].tokens) for item in row) for row in rows)
+        grid = []
+        for number, row in enumerate(rows):
+            cells: list[tuple[int, int, int, int]] = []
+            for item in row:
+                tree, offset = trees[item], len(cells)
+                self._offsets[item] = number * width + offset
+                nodes = zip(tree.tokens, tree.depths, tree.last, strict=True)
+                cells += [(token, depth, offset + last, item) for token, depth, last in nodes]
+            grid.append(cells + [(0, 0, column, -1) for column in range(len(cells), width)])
+        self.ids, self.positions, self._last, self._owner = torch.tensor(grid, device=device).movedim(-1, 0).contiguous()
+
+    def slots(self, tree: int, sequence: Tokens) -> list[int]:
+        """Where a sequence's tokens lie in the flattened rows."""
+        return [self._offsets[tree] + node for node in self._trees[tree].paths[sequence]]
+
+    def causal_mask(self, dtype: torch.dtype) -> Tensor:
+        """[rows, 1, width, width]: each token sees its ancestors."""
+        column = torch.arange(self.ids.shape[1], device=self.ids.device)
+        return _additive((column <= column[:, None]) & (column[:, None] <= self._last[:, None, :]), dtype)
+
+    def mask_onto(self, keys: "Layout", dtype: torch.dtype) -> Tensor:
+        """[rows, 1, width, keys' width]: each token sees all of its own tree in `keys`."""
+        mine = self._owner[:, :, None]
+        # Padding sees everything, since a row of attention with nothing in it is NaN.
+        return _additive((mine == keys._owner[:, None, :]) | (mine < 0), dtype)
+
+
+def _additive(allowed: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.where(allowed, 0.0, -torch.inf).to(dtype)[:, None]
+
+
+def padded(sequences: Sequence[Sequence[int]], device: torch.device, left: bool = False) -> tuple[Tensor, Tensor]:
+    """Ids and a mask, both [sequences, longest]. The filler is arbitrary, since masks never come from ids."""
+    width = max(map(len, sequences))
+    rows = [[-1] * (width - len(s)) + list(s) if left else list(s) + [-1] * (width - len(s)) for s in sequences]
+    ids = torch.tensor(rows, device=device)
+    return ids.clamp(min=0), ids >= 0

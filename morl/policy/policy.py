@@ -1,0 +1,136 @@
+"""One interface to encoder-decoder and decoder-only rewriters."""
+
+import logging
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby, islice
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import torch
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
+
+from morl.data import Example, documents
+from morl.errors import MorlError
+from morl.policy import adapters, provenance
+from morl.policy.codec import Codec, Request
+from morl.policy.decoding import Completion, Seed, beam_search, decode
+from morl.policy.network import Network
+from morl.recipe.sections import Decoding, Lora, Optimisation
+from morl.training import processes
+from morl.training.pretrained import open_pretrained
+
+log = logging.getLogger(__name__)
+
+
+class Rewrite(NamedTuple):
+    text: str
+    finished: bool
+
+
+class Policy:
+    def __init__(self, network: Network, codec: Codec) -> None:
+        self.network = network
+        self.codec = codec
+
+    @classmethod
+    def load(
+        cls, model: str | Path, template: str | None = None, suffix: str | None = None, trust_remote_code: bool = False
+    ) -> Self:
+        """Open a folder or a hub name, in fp32, on this process's device."""
+        codec = Codec(str(model), template, suffix, trust_remote_code)
+        family = AutoModelForSeq2SeqLM if codec.seq2seq else AutoModelForCausalLM
+        weights = open_pretrained(family, str(model), trust_remote_code, dtype=torch.float32)
+        if codec.chat:
+            # Some chat models end a turn with a token that only their generation config names.
+            ends = weights.generation_config.eos_token_id
+            codec.stops |= set(ends) if isinstance(ends, list) else set()
+        weights.generation_config = codec.generation_config()
+        return cls(Network(weights, codec.start).to(processes.device()).eval(), codec)
+
+    def choose_trainable(self, settings: Optimisation, lora: Lora | None) -> None:
+        if lora:
+            adapters.inject(self.network.model, lora)
+        if settings.freeze_embeddings:
+            self.network.model.get_input_embeddings().requires_grad_(False)
+
+    def remember(self, examples: Iterable[Example]) -> None:
+        """Record training rows, so that evaluation can spot them and `rewrite` knows what lengths are familiar."""
+        record = self.codec.provenance
+        for example in examples:
+            record.sources.add(provenance.digest(example.source))
+            record.longest_source = max(record.longest_source, len(self.codec.plain(example.source)))
+
+    def save(self, folder: Path) -> None:
+        """Write a plain Hugging Face folder."""
+        model = self.network.model
+        model.save_pretrained(folder, state_dict=adapters.merged_weights(model))
+        self.codec.tokenizer.save_pretrained(folder)
+        self.codec.provenance.write(folder)
+
+    def complete(
+        self, requests: Sequence[Request], decoding: Decoding, seeds: Sequence[Seed] | None = None
+    ) -> list[Completion]:
+        """Decode in batches of like length. Sampling needs a seed for each request."""
+        order = sorted(range(len(requests)), key=lambda index: (-len(requests[index].prompt), requests[index]))
+        beams = decoding.method == "beam"
+        done: dict[int, Completion] = {}
+        # Beam search takes one limit for a batch, and the limit changes what it finds.
+        for _, alike in groupby(order, lambda index: requests[index].limit if beams else 0):
+            while batch := list(islice(alike, decoding.batch_size)):
+                some = [requests[index] for index in batch]
+                if beams:
+                    found = beam_search(self.network, some, self.codec.stops, decoding.beams)
+                else:
+                    their_seeds = [seeds[index] for index in batch] if seeds else None
+                    found = decode(self.network, some, self.codec.stops, their_seeds, decoding.temperature, decoding.draft)
+                done.update(zip(batch, found, strict=True))
+        return [done[index] for index in range(len(requests))]
+
+    def rewrite(self, examples: Sequence[Example | str], decoding: Decoding | None = None) -> list[str]:
+        """Rewrite each source. One that is too long for the policy is rewritten piece by piece."""
+        rewrites = self.attempt([Example(row) if isinstance(row, str) else row for row in examples], decoding)
+        if cut := sum(not rewrite.finished for rewrite in rewrites):
+            log.warning(f"{cut} of {len(rewrites)} outputs reached the token limit before they ended")
+        return [rewrite.text for rewrite in rewrites]
+
+    def attempt(self, examples: Sequence[Example], decoding: Decoding | None = None) -> list[Rewrite]:
+        """As `rewrite`, and say whether each output ended of its own accord."""
+        decoding = decoding or Decoding()
+        splits = [self._split(example) for example in examples]
+        pieces = [
+            replace(example, source=piece)
+            for example, split in zip(examples, splits, strict=True)
+            for piece, _ in split
+            if piece
+        ]
+        requests = [self.codec.request(piece, decoding.max_new_tokens) for piece in pieces]
+        if decoding.method == "beam" and decoding.max_new_tokens is None:
+            # Rounded up, so that more rows share a limit and therefore a batch.
+            requests = [r._replace(limit=min(r.limit + -r.limit % 64, self.codec.room(r.prompt))) for r in requests]
+        seeds = [(decoding.seed, zlib.crc32(repr(request.prompt).encode())) for request in requests]
+        completions = iter(self.complete(requests, decoding, seeds if decoding.method == "sample" else None))
+        rewrites = []
+        for split in splits:
+            parts = [(next(completions) if piece else Completion(finished=True), gap) for piece, gap in split]
+            text = "".join(self.codec.text(completion.tokens) + gap for completion, gap in parts)
+            rewrites.append(Rewrite(text, all(completion.finished for completion, _ in parts)))
+        return rewrites
+
+    def _split(self, example: Example) -> list[tuple[str, str]]:
+        """(piece, the white space after it). Given far more than it ever saw, a policy drops text."""
+        familiar = 1.25 * self.codec.provenance.longest_source or self.codec.window
+
+        def fits(text: str) -> bool:
+            return len(self.codec.plain(text)) <= familiar and self.codec.fits(replace(example, source=text))
+
+        body = example.source.strip()
+        if not body:
+            return [("", example.source)]
+        before, after = example.source.split(body, 1)
+        if fits(body):
+            return [("", before), (body, after)]
+        if not self.codec.fits(replace(example, source="a")):
+            raise MorlError(f"{example.origin}: the template alone fills the model's {self.codec.window} tokens")
+        return [("", before), *documents.split(body, fits), ("", after)]

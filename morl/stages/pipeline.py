@@ -1,0 +1,123 @@
+"""Run a recipe's stages in order, after checking all of them."""
+
+import logging
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from filelock import FileLock, Timeout
+
+from morl.errors import MorlError
+from morl.recipe.reading import dump_recipe
+from morl.recipe.schema import Recipe
+from morl.recipe.sections import MetricSpec
+from morl.stages import evaluate, ppo, scorers, sft
+from morl.training import processes
+from morl.training.folders import StageFolder, atomically
+from morl.training.journal import check_tracker
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Stage:
+    check: Callable[[], None]
+    folder: Callable[[], StageFolder]
+    run: Callable[..., None]
+
+
+def stages_of(recipe: Recipe) -> list[str]:
+    """What `morl run` does."""
+    present = {"scorers": recipe.scorers, "sft": recipe.sft, "ppo": recipe.ppo, "evaluate": recipe.data.test or recipe.evaluate}
+    if not any(present.values()):
+        raise MorlError("the recipe has nothing to run: give it scorers, sft, ppo or data.test")
+    return [name for name, section in present.items() if section]
+
+
+def check(recipe: Recipe, wanted: Collection[str], overwrite: bool = False) -> None:
+    """Find every fault that can be found without loading weights or writing anything."""
+    check_tracker(recipe.tracker)
+    stages = _training(recipe, wanted)
+    for stage in stages:
+        stage.check()
+    for setting, spec in _metrics(recipe, wanted).items():
+        scorers.check_metric(recipe, setting, spec)
+    if "evaluate" in wanted:
+        evaluate.check(recipe)
+    if not overwrite:
+        for stage in stages:
+            stage.folder().check()
+    if "evaluate" in wanted:
+        # A policy that another recipe made must not be reported as this one's.
+        for name, module in {"sft": sft, "ppo": ppo}.items():
+            if getattr(recipe, name) and name not in wanted and (recipe.output_dir / name).exists():
+                module.folder(recipe).check()
+
+
+def run(recipe: Recipe, wanted: Collection[str] | None = None, overwrite: bool = False) -> None:
+    """Run the wanted stages, by default all, with the stages that they depend on. Finished ones are kept."""
+    wanted = wanted or stages_of(recipe)
+    processes.start(recipe.deepspeed is not None and bool(_training(recipe, wanted)))
+    processes.on_main(lambda: check(recipe, wanted, overwrite))
+    with _locked(recipe):
+        for stage in _training(recipe, wanted):
+            folder = stage.folder()
+            if processes.on_main(partial(_is_current, folder)):
+                log.info(f"{folder.path} is finished, and is kept.")
+                continue
+            processes.on_main(partial(_save_recipe, recipe))
+            stage.run(overwrite=overwrite)
+            log.info(f"Wrote {folder.path}.")
+        if "evaluate" in wanted:
+            evaluate.run(recipe)
+
+
+def _is_current(folder: StageFolder) -> bool:
+    return folder.finished and not folder.changes()
+
+
+def _metrics(recipe: Recipe, wanted: Collection[str]) -> dict[str, MetricSpec]:
+    specs: dict[str, MetricSpec] = {}
+    if {"ppo", "evaluate", "score"} & set(wanted):
+        specs |= {f"reward.{name}": spec for name, spec in recipe.reward.items()}
+    if "evaluate" in wanted and recipe.evaluate:
+        specs |= {f"evaluate.metrics.{name}": spec for name, spec in recipe.evaluate.metrics.items()}
+    return specs
+
+
+def _training(recipe: Recipe, wanted: Collection[str]) -> list[Stage]:
+    used = {scorers.behind(recipe, spec.load()) for spec in _metrics(recipe, wanted).values()}
+    stages = [
+        Stage(*(partial(part, recipe, name) for part in (scorers.check, scorers.folder, scorers.run)))
+        for name in recipe.scorers
+        if "scorers" in wanted or name in used
+    ]
+    needed = {sft: "sft" in wanted or ("ppo" in wanted and recipe.sft), ppo: "ppo" in wanted}
+    for module in filter(needed.get, needed):
+        stages.append(Stage(*(partial(part, recipe) for part in (module.check, module.folder, module.run))))
+    return stages
+
+
+def _save_recipe(recipe: Recipe) -> None:
+    with atomically(recipe.output_dir / "resolved.yaml") as draft:
+        draft.write_text(dump_recipe(recipe), encoding="utf-8")
+
+
+@contextmanager
+def _locked(recipe: Recipe) -> Iterator[None]:
+    """The system frees the lock when its holder dies, so a killed job leaves nothing to clean up."""
+    lock = FileLock(recipe.output_dir / ".lock", blocking=False)
+
+    def acquire() -> None:
+        recipe.output_dir.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise MorlError(f"another job is using {recipe.output_dir}. Wait for it, or set another output_dir") from None
+
+    processes.on_main(acquire)
+    try:
+        yield
+    finally:
+        lock.release()

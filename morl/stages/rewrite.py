@@ -1,0 +1,70 @@
+"""Rewrite a file or a stream of any length, a chunk at a time."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+from morl import data
+from morl.data import DataSpec, Example
+from morl.errors import MorlError
+from morl.policy import Policy, template
+from morl.recipe.sections import Decoding
+from morl.training import processes
+from morl.training.folders import atomically
+
+log = logging.getLogger(__name__)
+
+# Batches in a chunk: enough that sorting by length leaves little padding.
+BATCHES = 8
+
+
+def run(policy: Policy, source: DataSpec, target: Path | None, decoding: Decoding) -> None:
+    """Write JSON Lines to a `.jsonl` target, and otherwise one line for each line or row. No target means stdout."""
+    rows: Iterator[Example] = iter(())
+    file: TextIO = sys.stdout
+    as_json = target is not None and target.suffix.lower() == ".jsonl"
+    typed = source.path == "/dev/stdin" and sys.stdin.isatty()
+    size = 1 if typed else BATCHES * decoding.batch_size * processes.count()
+    with ExitStack() as stack:
+
+        def begin() -> None:
+            nonlocal rows, file
+            rows = data.stream_document(source, needs=template.columns(policy.codec.template))
+            if target:
+                file = _open(target, source, stack)
+
+        processes.on_main(begin)
+        while chunk := processes.on_main(lambda: list(islice(rows, size))):
+            rewrites = processes.sharded(partial(policy.attempt, decoding=decoding), chunk)
+            if not processes.is_main():
+                continue
+            for example, (text, finished) in zip(chunk, rewrites, strict=True):
+                if example.source.strip() and not (finished and text.strip()):
+                    # Half a rewrite would lose the rest of the author's text.
+                    why = "was empty" if finished else "reached the token limit before it ended"
+                    log.warning(f"{example.origin}: the rewrite {why}, so the text is left as it was.")
+                    text = example.source
+                print(_json(example, text) if as_json else text.replace("\r", "").replace("\n", " "), file=file)
+            file.flush()
+
+
+def _json(example: Example, text: str) -> str:
+    references = {"references": example.references} if example.references else {}
+    row = {"source": example.source, **references, **example.columns, "output": text}
+    return json.dumps(row, ensure_ascii=False, default=str)
+
+
+def _open(target: Path, source: DataSpec, stack: ExitStack) -> TextIO:
+    if target.is_dir() or not target.parent.is_dir():
+        raise MorlError(f"--output {target}: must be a file in a folder that exists")
+    if target.is_file() and any(file.exists() and file.samefile(target) for file in source.files()):
+        raise MorlError(f"--output {target} is the input file, and the original would be lost")
+    # A pipe or a device cannot be replaced.
+    path = target if target.exists() and not target.is_file() else stack.enter_context(atomically(target.resolve()))
+    return stack.enter_context(path.open("w", encoding="utf-8"))

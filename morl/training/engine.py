@@ -1,0 +1,231 @@
+"""Optimiser steps that come out the same on one process, under DDP and under each ZeRO stage."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from accelerate import Accelerator, DeepSpeedPlugin, DistributedType
+from accelerate.state import AcceleratorState
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from morl.errors import MorlError, first_line
+from morl.recipe.schema import DeepSpeed, Hardware, Recipe
+from morl.recipe.sections import Optimisation
+from morl.training import processes
+
+T = TypeVar("T")
+Losses = Callable[[nn.Module, list[T]], dict[str, Tensor]]
+"""Sums over a micro-batch. The one called `loss` is minimised, and the rest are logged."""
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def seed_torch(*numbers: int) -> None:
+    """Random state as a function of the seed and the step, so that a checkpoint has it by having the step."""
+    torch.manual_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))
+
+
+def resolve_precision(hardware: Hardware) -> str:
+    if hardware.precision != "auto":
+        return hardware.precision
+    if processes.device().type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return "bf16" if native else "fp32"
+
+
+def micro_batches(items: Sequence[T], size: Callable[[T], int], budget: int, padded: bool) -> list[list[T]]:
+    """Consecutive items, up to `budget` tokens at a time. If batches are padded, like lengths go together."""
+    batches: list[list[T]] = []
+    load = 0
+    for item in sorted(items, key=size, reverse=True) if padded else items:
+        cost = size(batches[-1][0]) if padded and batches else size(item)
+        if not batches or load + cost > budget:
+            batches.append([])
+            load, cost = 0, size(item)
+        batches[-1].append(item)
+        load += cost
+    return batches
+
+
+class Engine:
+    def __init__(self, module: nn.Module, settings: Optimisation, recipe: Recipe) -> None:
+        processes.start(recipe.deepspeed is not None)
+        self.module, self.settings = module, settings
+        self.deepspeed = recipe.deepspeed is not None or processes.enabled("ACCELERATE_USE_DEEPSPEED")
+        cpu = processes.device().type == "cpu"
+        self.budget = recipe.hardware.micro_batch_tokens or (2048 if cpu else 8192)
+        precision = resolve_precision(recipe.hardware)
+        plugin = _plugin(recipe.deepspeed, settings, precision) if self.deepspeed else None
+        # Each stage has its own clipping and optimiser, and accelerate keeps the first ones that it sees.
+        AcceleratorState._reset_state()
+        self.accelerator = Accelerator(
+            cpu=cpu and not self.deepspeed,
+            mixed_precision="no" if precision == "fp32" else precision,
+            deepspeed_plugin=plugin,
+            gradient_accumulation_steps=1,
+        )
+        if self.deepspeed != (self.accelerator.distributed_type == DistributedType.DEEPSPEED):
+            raise MorlError("DeepSpeed was asked for, but this launch would run without it")
+        if precision == "fp16" and cpu and not self.deepspeed:
+            raise MorlError("hardware.precision=fp16 needs a GPU, or DeepSpeed, to scale the loss. Use bf16 or fp32")
+        self.zero_stage: int | None = plugin.deepspeed_config["zero_optimization"]["stage"] if plugin else None
+        self.skips_overflow = precision == "fp16"
+        # DeepSpeed casts the weights themselves.
+        self.autocast = None if precision == "fp32" or self.deepspeed else DTYPES[precision]
+        if recipe.hardware.activation_checkpointing:
+            _checkpoint_layers(module)
+        self.trained = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
+        groups = [
+            {"params": [weight for weight in self.trained.values() if (weight.ndim > 1) == matrix], "weight_decay": decay}
+            for matrix, decay in ((True, settings.weight_decay), (False, 0.0))
+        ]
+        module.to(processes.device())
+        optimizer = torch.optim.AdamW([group for group in groups if group["params"]], settings.learning_rate, fused=True)
+        self.wrapped, self.optimizer = self.accelerator.prepare(module, optimizer)
+
+    def update(self, batches: list[list[T]], losses: Losses[T], total: int, rate: float) -> dict[str, float]:
+        """One step on this process's micro-batches. `total` counts what the sums run over, on all processes.
+
+        Returns the mean of each sum, and the gradient's norm.
+        """
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        # Passes are collective, so a process that runs out of work repeats some at no weight.
+        counts, spares = zip(*processes.gather((len(batches), batches[0][:1] if batches else [])), strict=True)
+        passes, spare = max(counts), next(filter(None, spares))
+        sums: Counter[str] = Counter()
+        for index in range(passes):
+            real, last = index < len(batches), index == passes - 1
+            with nullcontext() if last or self.deepspeed else self.accelerator.no_sync(self.wrapped):
+                terms = losses(self.wrapped, batches[index] if real else spare)
+                # Gradients are averaged over the processes, and this makes that a sum.
+                loss = terms["loss"] * (real * processes.count() / total)
+                if self.deepspeed:
+                    self.wrapped.set_gradient_accumulation_boundary(last)
+                    self.wrapped.backward(loss)
+                else:
+                    self.accelerator.backward(loss)
+            if real:
+                sums.update({name: float(term.detach()) for name, term in terms.items()})
+        parts = processes.gather(sums)
+        means = {name: sum(part[name] for part in parts) / total for name in terms}
+        self._require_finite("loss", means["loss"])
+        return means | self._step()
+
+    def _step(self) -> dict[str, float]:
+        if self.deepspeed:
+            self.wrapped.step()
+            norm = float(self.wrapped.get_global_grad_norm() or 0)
+        else:
+            norm = float(self.accelerator.clip_grad_norm_(self.trained.values(), self.settings.max_grad_norm))
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+        if self.skips_overflow and not math.isfinite(norm):
+            return {}
+        self._require_finite("gradient", norm)
+        return {"grad_norm": norm}
+
+    @staticmethod
+    def _require_finite(name: str, value: float) -> None:
+        if not math.isfinite(value):
+            raise MorlError(
+                f"the {name} is {value}, so training stopped; the last checkpoint stands. "
+                "Lower the learning rate, or set hardware.precision=fp32"
+            )
+
+    @contextmanager
+    def whole(self) -> Iterator[None]:
+        """Inside this, every process has all the weights and may run the module at its own pace."""
+        if self.zero_stage != 3:
+            yield
+            return
+        from deepspeed.zero import GatheredParameters
+        from trl.models.utils import add_hooks, remove_hooks
+
+        with GatheredParameters(list(self.module.parameters())):
+            remove_hooks(self.wrapped)
+            yield
+            add_hooks(self.wrapped)
+
+    @property
+    def layout(self) -> str:
+        """A checkpoint opens only under the layout that wrote it."""
+        return f"ZeRO-{self.zero_stage} on {processes.count()} processes" if self.deepspeed else "no DeepSpeed"
+
+    def save(self, folder: Path) -> None:
+        if self.deepspeed:
+            self.wrapped.save_checkpoint(folder, tag="engine", save_latest=False)
+        elif processes.is_main():
+            scaler = self.accelerator.scaler
+            state = {"weights": self.trained, "optimizer": self.optimizer.state_dict()}
+            with (folder / "engine.pt").open("wb") as file:
+                torch.save(state | {"scaler": scaler.state_dict() if scaler else None}, file)
+
+    def load(self, folder: Path) -> None:
+        if self.deepspeed:
+            self.wrapped.load_checkpoint(folder, tag="engine")
+            return
+        state = torch.load(folder / "engine.pt", map_location="cpu", weights_only=True)
+        with torch.no_grad():
+            for name, weight in self.trained.items():
+                weight.copy_(state["weights"][name])
+        self.optimizer.load_state_dict(state["optimizer"])
+        if self.accelerator.scaler and state["scaler"]:
+            self.accelerator.scaler.load_state_dict(state["scaler"])
+
+    def close(self) -> None:
+        """Free the optimiser for the next stage."""
+        self.wrapped, self.optimizer = self.accelerator.free_memory(self.wrapped, self.optimizer)
+
+
+def _plugin(section: DeepSpeed | None, settings: Optimisation, precision: str) -> Any:
+    """The user's config, from the recipe or from `accelerate launch`, with what the recipe decides written over it."""
+    if section is None:
+        config = DeepSpeedPlugin().deepspeed_config
+    else:
+        try:
+            config = json.loads(section.config.read_bytes()) if section.config else {}
+        except (OSError, ValueError) as error:
+            raise MorlError(f"deepspeed.config: cannot read {section.config}: {first_line(error)}") from error
+        zero = config.setdefault("zero_optimization", {})
+        zero["stage"] = zero.get("stage", 2) if section.stage is None else section.stage
+        if section.offload_optimizer:
+            zero["offload_optimizer"] = {"device": "cpu"}
+    for key in ("optimizer", "scheduler", "train_batch_size"):
+        config.pop(key, None)
+    for name in ("bf16", "fp16"):
+        config[name] = config.get(name, {}) | {"enabled": precision == name, "auto_cast": False}
+    del config["bf16"]["auto_cast"]
+    config |= {
+        "train_micro_batch_size_per_gpu": 1,
+        "gradient_accumulation_steps": 1,
+        "gradient_clipping": settings.max_grad_norm,
+        # torch's fused AdamW serves offloading too, with nothing to compile.
+        "zero_force_ds_cpu_optimizer": False,
+    }
+    # zero.Init would also shard the reference and the metric models.
+    return DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=False)
+
+
+def _checkpoint_layers(module: nn.Module) -> None:
+    """transformers' own switch works only in training mode, which would turn dropout on in PPO."""
+
+    def recomputed(forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        if not torch.is_grad_enabled():
+            return forward(*arguments, **options)
+        return checkpoint(partial(forward, **options), *arguments, use_reentrant=False)
+
+    for layer in module.modules():
+        if isinstance(layer, GradientCheckpointingLayer):
+            layer.forward = partial(recomputed, layer.forward)

@@ -1,0 +1,175 @@
+"""A stage's folder: what it was made from, how far it got, and writes that survive a crash."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from morl.data import DataSpec
+from morl.errors import MorlError
+
+VERSION = 1
+MANIFEST = "morl.json"
+RECORD = "stage.json"
+LOG = "log.jsonl"
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    try:
+        saved = json.loads(path.read_bytes())
+        version = saved["version"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise MorlError(f"{path} is damaged: it is not a JSON object with a version") from error
+    if version != VERSION:
+        raise MorlError(f"{path} has format version {version}, and this MORL reads version {VERSION}. Upgrade MORL")
+    return saved
+
+
+def fingerprint(name: str | Path) -> str:
+    """Identifies a file or a model folder by its content, wherever it lies. A hub name stands for itself."""
+    path = Path(name)
+    if not path.exists():
+        return str(name)
+    whole = hashlib.sha256()
+    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
+        aside = file.name in (RECORD, LOG) or file.name.startswith(".") or file.suffix == ".md"
+        if file.is_file() and (file == path or not aside):
+            with file.open("rb") as content:
+                whole.update(hashlib.file_digest(content, "sha256").digest())
+    return f"sha256:{whole.hexdigest()[:16]}"
+
+
+def flatten(value: Any, key: str = "") -> dict[str, Any]:
+    """Settings by dotted key, with each data file replaced by a hash of its content. Unset ones are left out."""
+    if isinstance(value, DataSpec):
+        return {key: f"sha256:{value.fingerprint()[-16:]}"}
+    if isinstance(value, BaseModel | Mapping):
+        parts = (flatten(part, f"{key}.{name}".lstrip(".")) for name, part in dict(value).items())
+        return {name: part for flat in parts for name, part in flat.items()}
+    return {} if value is None else {key: json.loads(json.dumps(value, default=str))}
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.partial")
+
+
+def commit(path: Path) -> None:
+    """Put the draft of a file or folder in its place, whole or not at all."""
+    draft = draft_of(path)
+    for part in [*draft.rglob("*"), draft]:
+        sync(part)
+    if path.is_dir():
+        shutil.rmtree(path)
+    draft.replace(path)
+    sync(path.parent)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """A path to write a file or folder at, which becomes `path` only if the block succeeds."""
+    draft = draft_of(path)
+    remove(draft)
+    try:
+        yield draft
+        commit(path)
+    finally:
+        remove(draft)
+
+
+class StageFolder:
+    """The folder of a training stage that is to be made from `settings`, in `steps` if more can be added later."""
+
+    def __init__(self, path: Path, settings: Mapping[str, Any], steps: int | None = None) -> None:
+        self.path = path
+        self.work = path / "checkpoints"
+        self.steps = steps
+        # Checkpoints do not change what is trained, and `steps` is compared with the progress made.
+        self.settings = {key: value for key, value in flatten(settings).items() if not key.endswith(".save_every")}
+
+    def _record(self) -> dict[str, Any]:
+        return read_versioned(self.path / RECORD) if (self.path / RECORD).exists() else {}
+
+    def _write_record(self, finished: int | None) -> None:
+        with atomically(self.path / RECORD) as draft:
+            draft.write_text(json.dumps({"version": VERSION, "finished": finished, "settings": self.settings}, indent=2))
+
+    def latest_checkpoint(self) -> int:
+        return max((int(path.name.removeprefix("step-")) for path in self.work.glob("step-*")), default=0)
+
+    @property
+    def finished(self) -> bool:
+        done = self._record().get("finished")
+        return done is not None and self.steps in (None, done)
+
+    def changes(self) -> list[str]:
+        """How the work in the folder differs from what is asked for now."""
+        record = self._record()
+        progress = max(self.latest_checkpoint(), record.get("finished") or 0)
+        if not record or not progress:
+            return []
+        before, now = record["settings"], self.settings
+        changes = [
+            f"the content of {key} has changed"
+            if "sha256:" in f"{before.get(key)}{now.get(key)}"
+            else f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
+            for key in {**before, **now}
+            if before.get(key) != now.get(key)
+        ]
+        if self.steps is not None and self.steps < progress:
+            changes.append(f"it has run {progress} steps, more than the {self.steps} asked for")
+        return changes
+
+    def check(self) -> None:
+        """Refuse to mix new settings into old work."""
+        if changes := self.changes():
+            listed = "; ".join(changes[:4]) + (f"; and {len(changes) - 4} more" if len(changes) > 4 else "")
+            raise MorlError(
+                f"{self.path} was made with other inputs: {listed}. "
+                "Set another output_dir, or train with --overwrite to start it afresh"
+            )
+
+    def claim(self, overwrite: bool) -> bool:
+        """Make the folder ready to train in. False if its work is done already."""
+        if not self._record() and any(not path.name.startswith(".") for path in self.path.glob("*")):
+            raise MorlError(f"{self.path} holds files that MORL did not write. Move them, or set another output_dir")
+        if overwrite and self.changes():
+            # Renamed first, so that a crash leaves no half of the old work to resume from.
+            remove(draft_of(self.path))
+            self.path.rename(draft_of(self.path))
+            remove(draft_of(self.path))
+        self.check()
+        if self.finished:
+            return False
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._write_record(self._record().get("finished"))
+        self.work.mkdir(exist_ok=True)
+        return True
+
+    def publish(self, export: Path, steps: int) -> None:
+        """Copy a model into the folder and mark the stage finished. The manifest is there only beside whole weights."""
+        (self.path / MANIFEST).unlink(missing_ok=True)
+        for file in sorted(export.iterdir(), key=lambda file: file.name == MANIFEST):
+            with atomically(self.path / file.name) as draft:
+                (shutil.copytree if file.is_dir() else shutil.copyfile)(file, draft)
+        self._write_record(steps)
