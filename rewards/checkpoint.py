@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +10,8 @@ from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 from rewards.errors import RewardError, describe
+
+_ROLES = ("user", "assistant")
 
 # Weak, so that a model's memory is freed with the last metric that uses it.
 _LOADED: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
@@ -45,6 +47,28 @@ class Checkpoint:
         """Tokenise without truncating. A text that spells out `</s>` stays ordinary text."""
         settings = {"split_special_tokens": True, "truncation": False, "verbose": False} | settings
         return self.tokenizer(*texts, **settings)
+
+    def encode_chats(self, chats: Sequence[tuple[str, ...]]) -> Any:
+        """Tokenise (question,), ready for an answer, or (question, answer), by the chat template."""
+        texts = [
+            self.tokenizer.apply_chat_template(
+                [{"role": role, "content": self.defuse(text)} for role, text in zip(_ROLES, chat, strict=False)],
+                add_generation_prompt=len(chat) == 1,
+                tokenize=False,
+            )
+            for chat in chats
+        ]
+        return self.encode(texts, add_special_tokens=False, split_special_tokens=False)
+
+    def defuse(self, text: str) -> str:
+        """Break up special tokens in a text that goes into a template with real ones."""
+        for token in self._special_tokens:
+            text = text.replace(token, f"{token[0]} {token[1:]}")
+        return text
+
+    @cached_property
+    def _special_tokens(self) -> list[str]:
+        return [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
 
     def weights(self, head: str) -> Any:
         """The model under `transformers.AutoModel{head}`, such as `ForCausalLM`."""

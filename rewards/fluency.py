@@ -12,12 +12,13 @@ DEFAULT_MODEL = "openai-community/gpt2"
 
 # Uniform guessing over 50,000 tokens gives -10.8, or a perplexity of 50,000.
 LOG_LIKELIHOOD_BOUNDS = (-20.0, 0.0)
-PERPLEXITY_BOUNDS = (1.0, 1e6)
+WORST_PERPLEXITY = 1e6
 
 
 def perplexity(
     model: str = DEFAULT_MODEL,
-    average: Literal["mean", "median"] = "mean",
+    average: Literal["mean", "median", "tokens"] = "mean",
+    start_token: bool = True,
     models: dict[str, str] | None = None,
     model_column: str | None = None,
     **runtime: Any,
@@ -25,30 +26,26 @@ def perplexity(
     """Perplexity under a language model, or under one model for each style in a column."""
     if bool(models) != bool(model_column):
         raise RewardError("give both 'models', from style to model, and 'model_column', or neither")
-    checkpoints = {key: Checkpoint(name, **runtime) for key, name in (models or {"": model}).items()}
+    checkpoints = {style: Checkpoint(name, **runtime) for style, name in (models or {"": model}).items()}
 
     def measure(batch: Batch) -> np.ndarray:
-        from rewards.neural.likelihood import causal
-
-        texts = batch["completions"]
-        styles = [str(s) for s in batch[model_column]] if model_column else [""] * len(texts)
+        texts = [text if text.strip() else "" for text in batch["completions"]]
+        styles = [str(style) for style in batch[model_column]] if model_column else [""] * len(texts)
         for row, style in enumerate(styles):
             if style not in checkpoints:
                 raise RowError(unknown(str(model_column), style, checkpoints), row)
-        losses = np.zeros(len(texts))
+        sums, counts = np.zeros((2, len(texts)))
         for key, checkpoint in checkpoints.items():
             if rows := [row for row, style in enumerate(styles) if style == key]:
-                _verify(checkpoint)
-                sums, counts = causal(checkpoint, [texts[row] for row in rows])
-                losses[rows] = -_per_token(sums, counts, counts)
-        return np.exp(losses)
+                sums[rows], counts[rows] = _score(checkpoint, [texts[row] for row in rows], start_token)
+        values = np.exp(-_per_token(sums, counts, counts)).clip(max=WORST_PERPLEXITY)
+        return np.stack([values, counts.clip(1)], axis=1)
 
     return Metric(
         measure,
         {"completions", model_column or "completions"},
         higher_is_better=False,
-        bounds=PERPLEXITY_BOUNDS,
-        pool=median if average == "median" else mean,
+        pool={"mean": mean, "median": median, "tokens": _over_all_tokens}[average],
         model=None if models else model,
         verify=lambda: [_verify(checkpoint) for checkpoint in checkpoints.values()],
     )
@@ -61,27 +58,30 @@ def log_likelihood(
     checkpoint = Checkpoint(model, **runtime)
 
     def measure(batch: Batch) -> np.ndarray:
-        from rewards.neural.likelihood import causal
-
-        _verify(checkpoint)
-        sums, counts = causal(checkpoint, batch["completions"])
+        sums, counts = _score(checkpoint, batch["completions"])
         if per == "completion":
             return _per_token(sums, counts, counts)
         sources = checkpoint.encode(batch["sources"], add_special_tokens=False)["input_ids"]
         return _per_token(sums, counts, np.minimum(counts, [len(ids) for ids in sources]))
 
     needs = {"completions", "sources"} if per == "shorter" else {"completions"}
-    return Metric(
-        measure,
-        needs,
-        bounds=LOG_LIKELIHOOD_BOUNDS,
-        model=model,
-        verify=lambda: _verify(checkpoint),
-    )
+    return Metric(measure, needs, bounds=LOG_LIKELIHOOD_BOUNDS, model=model, verify=lambda: _verify(checkpoint))
+
+
+def _score(checkpoint: Checkpoint, texts: list[str], start_token: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    from rewards.neural.likelihood import causal
+
+    _verify(checkpoint)
+    return causal(checkpoint, texts, start_token)
+
+
+def _over_all_tokens(statistics: np.ndarray) -> float:
+    values, counts = statistics.T
+    return float(np.exp(np.log(values) @ counts / counts.sum()))
 
 
 def _per_token(sums: np.ndarray, counts: np.ndarray, divisors: np.ndarray) -> np.ndarray:
-    """A text that the tokenizer drops entirely is as bad as a blank one."""
+    """A text with no token to score gets the worst value."""
     means = np.where(counts > 0, sums / divisors.clip(1), -np.inf)
     return means.clip(*LOG_LIKELIHOOD_BOUNDS)
 

@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
-from rewards import fluency, meaning, overlap, style
+from rewards import edits, fluency, judge, meaning, overlap, preservation, style
 from rewards.checkpoint import Checkpoint
 from rewards.errors import RewardError, describe, unknown
 from rewards.functions import find, from_function, source_hash
@@ -26,16 +26,24 @@ ENTRY_POINT_GROUP = "morl.metrics"
 # name: (factory, range, which way is better)
 BUILT_IN: dict[str, tuple[Factory, str, str]] = {
     "classifier": (style.classifier, "-50 to 50, or 0 to 1", "higher"),
+    "cloze": (style.cloze, "0 to 1", "higher"),
+    "reward_model": (style.reward_model, "-100 to 100", "higher"),
     "perplexity": (fluency.perplexity, "1 to 1e6", "lower"),
     "log_likelihood": (fluency.log_likelihood, "-20 to 0", "higher"),
     "similarity": (meaning.similarity, "-1 to 1", "higher"),
+    "bertscore": (meaning.bertscore, "0 to 1", "higher"),
     "bartscore": (meaning.bartscore, "-20 to 0", "higher"),
+    "entailment": (meaning.entailment, "0 to 1", "higher"),
+    "preservation": (preservation.preservation, "0 to 1", "higher"),
     "bleu": (overlap.bleu, "0 to 100", "higher"),
     "chrf": (overlap.chrf, "0 to 100", "higher"),
+    "sari": (edits.sari, "0 to 100", "higher"),
+    "gleu": (edits.gleu, "0 to 100", "higher"),
     "exact_match": (overlap.exact_match, "0 to 1", "higher"),
     "edit_distance": (overlap.edit_distance, "0 to 1", "lower"),
     "length_ratio": (overlap.length_ratio, "0 or more", "higher"),
     "repetition": (overlap.repetition, "0 to 1", "lower"),
+    "judge": (judge.judge, "1 to 5, or your scale", "higher"),
 }
 
 # Options that say where or how the work is done, and so stay out of a built-in's signature.

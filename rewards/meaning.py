@@ -3,11 +3,13 @@
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import NonNegativeInt
 
 from rewards.checkpoint import Checkpoint
 from rewards.errors import RewardError
 from rewards.fluency import LOG_LIKELIHOOD_BOUNDS
 from rewards.metric import Against, Metric, Pair, best_match
+from rewards.style import class_names, label_index, softmax
 
 # Forward goes from the source or reference to the completion.
 Direction = Literal["forward", "backward", "both"]
@@ -27,6 +29,29 @@ def similarity(
         return cosines(checkpoint, pairs)
 
     return best_match(against, score, bounds=(-1, 1), model=model, verify=lambda: checkpoint.config)
+
+
+def bertscore(
+    model: str = "FacebookAI/roberta-large",
+    against: Against = "sources",
+    output: Literal["f1", "precision", "recall"] = "f1",
+    layer: NonNegativeInt | None = None,
+    **runtime: Any,
+) -> Metric:
+    """BERTScore: each token's cosine with its best match in the other text. No IDF, no rescaling."""
+    checkpoint = Checkpoint(model, **runtime)
+
+    def chosen_layer() -> int:
+        from rewards.neural.matching import choose_layer
+
+        return choose_layer(checkpoint, layer)
+
+    def score(pairs: list[Pair]) -> np.ndarray:
+        from rewards.neural.matching import precision_recall_f1
+
+        return precision_recall_f1(checkpoint, pairs, chosen_layer())[:, ("precision", "recall", "f1").index(output)]
+
+    return best_match(against, score, bounds=(0, 1), model=model, verify=chosen_layer)
 
 
 def bartscore(
@@ -49,6 +74,28 @@ def bartscore(
         return conditional(checkpoint, _directed(pairs, direction)).reshape(-1, len(pairs)).mean(0)
 
     return best_match(against, score, bounds=LOG_LIKELIHOOD_BOUNDS, model=model, verify=verify)
+
+
+def entailment(
+    model: str = "facebook/bart-large-mnli",
+    against: Against = "sources",
+    direction: Direction = "both",
+    label: str | int = "entailment",
+    **runtime: Any,
+) -> Metric:
+    """Probability that the source entails the completion, the reverse, or the lower of the two."""
+    checkpoint = Checkpoint(model, **runtime)
+
+    def entailed() -> int:
+        return label_index(label, class_names(checkpoint))
+
+    def score(pairs: list[Pair]) -> np.ndarray:
+        from rewards.neural.heads import class_logits
+
+        probabilities = softmax(class_logits(checkpoint, _directed(pairs, direction)))[:, entailed()]
+        return probabilities.reshape(-1, len(pairs)).min(0)
+
+    return best_match(against, score, bounds=(0, 1), model=model, verify=entailed)
 
 
 def _directed(pairs: list[Pair], direction: Direction) -> list[Pair]:

@@ -1,9 +1,10 @@
 """Metrics of whether a text has the wanted style."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from rewards.checkpoint import Checkpoint
 from rewards.errors import RewardError, RowError, unknown
@@ -13,6 +14,7 @@ Output = Literal["logit", "probability", "accuracy"]
 
 # Wider than trained models go, so that in practice only a blank completion meets a bound.
 LOGIT_BOUNDS = (-50.0, 50.0)
+REWARD_BOUNDS = (-100.0, 100.0)
 
 
 def classifier(
@@ -41,6 +43,55 @@ def classifier(
 
     bounds = LOGIT_BOUNDS if output == "logit" else (0, 1)
     return Metric(measure, _needs(label, label_column), bounds=bounds, model=model, verify=verify)
+
+
+def cloze(
+    labels: Annotated[tuple[str, ...], Field(min_length=2)],
+    label: str | None = None,
+    label_column: str | None = None,
+    model: str = "FacebookAI/roberta-large",
+    template: str = "The following text is {mask}: {completion}",
+    output: Literal["probability", "accuracy"] = "probability",
+    **runtime: Any,
+) -> Metric:
+    """Style without training: how much a masked language model prefers the label to the other labels."""
+    checkpoint = Checkpoint(model, **runtime)
+    if template.count("{mask}") != 1 or template.count("{completion}") != 1:
+        raise RewardError("the template must hold {mask} and {completion}, once each")
+    if label is not None:
+        label_index(label, labels)
+
+    def measure(batch: Batch) -> np.ndarray:
+        from rewards.neural.choices import mask_logits
+
+        wanted = _wanted(batch, label, label_column, labels)
+        return _read_out(mask_logits(checkpoint, batch["completions"], template, labels), wanted, output)
+
+    def verify() -> None:
+        from rewards.neural.choices import mask_tokens
+
+        mask_tokens(checkpoint, template, labels)
+
+    return Metric(measure, _needs(label, label_column), bounds=(0, 1), model=model, verify=verify)
+
+
+def reward_model(model: str, context: Literal["sources", "prompts", "none"] = "sources", **runtime: Any) -> Metric:
+    """The score of a one-output model for the completion as an answer to its context."""
+    checkpoint = Checkpoint(model, **runtime)
+    columns = ["completions"] if context == "none" else [context, "completions"]
+
+    def verify() -> None:
+        if checkpoint.config.num_labels != 1:
+            raise RewardError(f"{model} has {checkpoint.config.num_labels} outputs; use the classifier metric")
+
+    def measure(batch: Batch) -> np.ndarray:
+        from rewards.neural.heads import class_logits
+
+        verify()
+        items = list(zip(*(batch[column] for column in columns), strict=True))
+        return class_logits(checkpoint, items, as_chat=context != "none" and bool(checkpoint.tokenizer.chat_template))
+
+    return Metric(measure, set(columns), bounds=REWARD_BOUNDS, model=model, verify=verify)
 
 
 def class_names(checkpoint: Checkpoint) -> list[str]:

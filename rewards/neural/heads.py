@@ -1,6 +1,6 @@
 """The logits of models that give a verdict on a whole text or pair of texts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,18 +13,12 @@ Features = dict[str, list[int]]
 
 
 @torch.inference_mode()
-def class_logits(
-    checkpoint: Checkpoint, items: Sequence[Texts], render: Callable[..., str] | None = None
-) -> np.ndarray:
-    """[items, classes] for texts or pairs. `render` joins a pair into a chat, tokens and all."""
+def class_logits(checkpoint: Checkpoint, items: Sequence[Texts], as_chat: bool = False) -> np.ndarray:
+    """[items, classes] for texts or pairs of texts."""
     model = checkpoint.weights("ForSequenceClassification")
 
     def encode(items: list[Texts]) -> list[Features]:
-        if render:
-            chats = [render(*item) for item in items]
-            columns = checkpoint.encode(chats, add_special_tokens=False, split_special_tokens=False)
-        else:
-            columns = checkpoint.encode(*map(list, zip(*items, strict=True)))
+        columns = checkpoint.encode_chats(items) if as_chat else checkpoint.encode(*map(list, zip(*items, strict=True)))
         names = [name for name in ("input_ids", "token_type_ids") if name in columns]
         return [{name: columns[name][row] for name in names} for row in range(len(items))]
 

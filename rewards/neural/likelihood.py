@@ -16,15 +16,14 @@ from rewards.neural.vocabulary import token_log_probs
 
 
 @torch.inference_mode()
-def causal(checkpoint: Checkpoint, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Each text's summed log-likelihood after a start token, and its number of tokens."""
+def causal(checkpoint: Checkpoint, texts: Sequence[str], start_token: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """Each text's summed log-likelihood and how many tokens it covers: with no start token, all but the first."""
     model = checkpoint.weights("ForCausalLM")
     unique, places = distinct(texts)
     tokens = checkpoint.encode(unique, add_special_tokens=False)["input_ids"]
-    start, limit = _start_token(checkpoint), checkpoint.window(model)
-    spans = [
-        (owner, ids, context) for owner, row in enumerate(tokens) for ids, context in _sliding([start, *row], limit)
-    ]
+    tokens = [[_start_token(checkpoint), *row] for row in tokens] if start_token else tokens
+    limit = checkpoint.window(model)
+    spans = [(owner, ids, context) for owner, row in enumerate(tokens) for ids, context in _sliding(row, limit)]
     sums = np.zeros(len(unique))
     for batch in batches([len(ids) - 1 for _, ids, _ in spans], model.device):
         owners, rows, contexts = zip(*(spans[index] for index in batch), strict=True)
@@ -35,7 +34,7 @@ def causal(checkpoint: Checkpoint, texts: Sequence[str]) -> tuple[np.ndarray, np
         inputs = {"input_ids": ids[:, :-1], "attention_mask": mask[:, 1:]}
         log_probs = token_log_probs(model, inputs, ids[:, 1:], scored)
         np.add.at(sums, list(owners), log_probs.sum(1).cpu().numpy())
-    return sums[places], np.array([len(row) for row in tokens])[places]
+    return sums[places], np.array([max(0, len(row) - 1) for row in tokens])[places]
 
 
 def _sliding(ids: list[int], limit: int) -> Iterator[tuple[list[int], int]]:
