@@ -1,0 +1,95 @@
+"""Intervals and paired tests for any corpus score, from per-row statistics computed once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr, stdtrit
+
+Statistics = NDArray[np.float64]  # [rows, k]
+Rows = NDArray[np.intp]
+
+ALPHA = 0.05
+# With fewer extreme shuffles than this, their count says little about how small p is.
+_FEW_SHUFFLES = 10
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One metric on one system: statistics for each of its runs (seeds), on the same rows."""
+
+    runs: Sequence[Statistics]
+    aggregate: Callable[[Statistics], float]
+
+    def __len__(self) -> int:
+        return len(self.runs[0])
+
+    def select(self, rows: Rows) -> "Measurement":
+        return Measurement([run.take(rows, axis=0) for run in self.runs], self.aggregate)
+
+    def run_values(self) -> list[float]:
+        return [float(self.aggregate(run)) for run in self.runs]
+
+    def value(self) -> float:
+        return sum(self.run_values()) / len(self.runs)
+
+
+def interval(scores: Measurement, resamples: int, seed: int) -> tuple[float, float] | None:
+    """A 95% bootstrap interval over rows, or None for a single row.
+
+    Plain percentiles are too narrow on small test sets, so they are widened as a t interval
+    widens a normal one (the "expanded percentile" interval).
+    """
+    rows = len(scores)
+    if rows < 2:
+        return None
+    random = np.random.default_rng(seed)
+    values = [scores.select(random.integers(rows, size=rows)).value() for _ in range(resamples)]
+    tail = ndtr(np.sqrt(rows / (rows - 1)) * stdtrit(rows - 1, ALPHA / 2))
+    low, high = np.quantile(values, [tail, 1 - tail], method="weibull")
+    return float(low), float(high)
+
+
+def paired_test(system: Measurement, baseline: Measurement, resamples: int, seed: int) -> float:
+    """Two-sided p-value from swapping the two systems' outputs at random, row by row.
+
+    Unlike a paired bootstrap, this stays valid when the systems differ on only a few rows,
+    which is usual for a policy and the policy that it started from.
+    """
+    pairs = list(product(system.runs, baseline.runs))
+    differing = int(np.any([(ours != theirs).any(axis=1) for ours, theirs in pairs], axis=0).sum())
+    observed = abs(system.value() - baseline.value())
+    rounding = 1e-12 * max(abs(system.value()), abs(baseline.value()))
+    if not differing or observed <= rounding:
+        return 1.0
+    # The same seed gives every pair of runs the same swaps: a row is one unit of evidence.
+    gaps = np.mean([list(_shuffled_gaps(*pair, system.aggregate, resamples, seed)) for pair in pairs], axis=0)
+    extreme = int((np.abs(gaps) >= observed - rounding).sum())
+    p_value = (extreme + 1) / (resamples + 1)
+    if extreme < _FEW_SHUFFLES and gaps.any():
+        # Counting cannot go below 1 / resamples, and a large table's correction would then hide
+        # even the clearest win. Hoeffding's bound on a sum of random signs carries on from there.
+        p_value = min(p_value, 2 * np.exp(-(observed**2) / (2 * np.mean(gaps**2))))
+    return float(max(p_value, 2.0 ** (1 - min(differing, 1000))))  # the least that so few rows can show
+
+
+def _shuffled_gaps(
+    ours: Statistics, theirs: Statistics, aggregate: Callable[[Statistics], float], resamples: int, seed: int
+) -> Iterator[float]:
+    random = np.random.default_rng(seed)
+    rows = len(ours)
+    both, position = np.concatenate([ours, theirs]), np.arange(rows)
+    for _ in range(resamples):
+        shift = rows * random.integers(2, size=rows, dtype=np.bool_)
+        yield aggregate(both.take(position + shift, axis=0)) - aggregate(both.take(position + rows - shift, axis=0))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjust p-values so that the chance of any false difference among them is at most alpha."""
+    order = np.argsort(p_values)
+    stepped = np.asarray(p_values, dtype=float)[order] * np.arange(len(order), 0, -1)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.minimum(np.maximum.accumulate(stepped), 1.0)
+    return [float(p_value) for p_value in adjusted]
