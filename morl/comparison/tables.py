@@ -24,9 +24,8 @@ _LATEX = str.maketrans(
         "±": r"$\pm$",
         wording.MISSING: "--",
         wording.TRAINED: r"$^\dagger$",
-        wording.MARKS["better"]: r"$\bigtriangleup$",
-        wording.MARKS["worse"]: r"$\bigtriangledown$",
-        wording.MARKS["different"]: r"$\diamond$",
+        wording.HIGHER: r"$\bigtriangleup$",
+        wording.LOWER: r"$\bigtriangledown$",
     }
 )
 

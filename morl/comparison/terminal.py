@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from rich import box
 from rich.console import Console
+from rich.segment import Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -21,11 +22,12 @@ def show(comparison: Comparison, samples: int, console: Console | None = None) -
     for grid in wording.grids(comparison):
         console.print(_text(f"\n{grid.title}", "bold", lines=True))
         for table in _fitted(grid, console):
-            console.print(table, width=_width(table, console), crop=False)
+            whole = console.options.update_width(_width(table, console))
+            console.print(Segments(console.render(table, whole)), crop=False)
     for note in wording.notes(comparison):
-        console.print(_text(note, "dim"))
+        console.print(_text(note, "dim"), soft_wrap=True)
     for warning in wording.warnings(comparison):
-        console.print(_text(f"Warning: {warning}", "yellow"))
+        console.print(_text(f"Warning: {warning}", "yellow"), soft_wrap=True)
     # Evenly spaced, so that the samples are not picked to flatter anyone.
     rows = len(comparison.examples)
     for row in sorted({rows * sample // samples for sample in range(samples)}):
@@ -49,7 +51,7 @@ def _fitted(grid: Grid, console: Console) -> Iterator[Table]:
 
 
 def _table(grid: Grid, columns: slice) -> Table:
-    table = Table(box=box.HORIZONTALS, pad_edge=False, collapse_padding=True)
+    table = Table(box=box.HORIZONTALS, padding=(0, 0, 0, 1), pad_edge=False)
     table.add_column("system")
     for heading in grid.headings[columns]:
         table.add_column(_text(heading), justify="right")

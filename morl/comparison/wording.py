@@ -5,7 +5,7 @@ from statistics import median
 
 from morl.comparison.results import INPUT, REFERENCE, Cell, Column, Comparison, System, Table
 
-MARKS = {"better": "▲", "worse": "▼", "different": "◆", None: ""}
+HIGHER, LOWER = "▲", "▼"
 TRAINED = "†"
 MISSING = "–"
 _ARROWS = {True: " ↑", False: " ↓", None: ""}
@@ -18,11 +18,8 @@ class Entry:
     value: str
     interval: str = ""
     p_value: str = ""
+    mark: str = ""
     verdict: str | None = None
-
-    @property
-    def mark(self) -> str:
-        return MARKS[self.verdict]
 
 
 @dataclass(frozen=True)
@@ -46,9 +43,8 @@ def grids(comparison: Comparison) -> list[Grid]:
 def notes(comparison: Comparison) -> list[str]:
     """What a reader needs in order not to be misled by the table."""
     lines = [
-        f"Brackets are 95% intervals. {MARKS['better']} better or {MARKS['worse']} worse than {comparison.baseline}"
-        + (f" ({MARKS['different']} different)" if any(c.higher_is_better is None for c in comparison.columns) else "")
-        + " at p < 0.05, by a paired test with Holm's correction over the table."
+        f"Brackets are 95% intervals. {HIGHER} higher or {LOWER} lower than {comparison.baseline} at p < 0.05, "
+        "by a paired test with Holm's correction over the table."
     ]
     if any(column.trained_on for column in comparison.columns):
         lines.append(f"{TRAINED} In a training reward: a gain here is not independent evidence.")
@@ -79,16 +75,20 @@ def _reference_notes(comparison: Comparison) -> list[str]:
     cells = comparison.table.cells.get(REFERENCE)
     if cells is None:
         return [f"There is no {REFERENCE} row, since not every test row has a reference."]
-    names = [column.name for column in comparison.columns if column.against == "references"]
-    if not names:
-        return []
-    if cells[names[0]].value is None:
-        return [f"{MISSING} A lone reference is not scored against itself."]
-    return [f"For {', '.join(names)}, one reference in each row is scored against the others, and is not tested."]
+    if any(cell.value is None for cell in cells.values()):
+        return [f"A dash ({MISSING}) is where a lone reference would be scored against itself."]
+    if names := [column.name for column in comparison.columns if column.against == "references"]:
+        return [f"For {', '.join(names)}, one reference in each row is scored against the others, and is not tested."]
+    return []
 
 
 def _grid(comparison: Comparison, table: Table, prefix: str) -> Grid:
-    places = {column.name: decimals(table, column) for column in comparison.columns}
+    def entry(system: System, column: Column) -> Entry:
+        cell, baseline = (table.cells[name][column.name] for name in (system.name, comparison.baseline))
+        # That a copy is closest to its source is no finding.
+        untested = system.name == comparison.baseline or (system.name == INPUT and column.against == "sources")
+        return _entry(cell, None if untested else baseline.value, decimals(table, column))
+
     return Grid(
         title=f"{prefix}{table.rows:,} test row{'s' * (table.rows != 1)}",
         headings=[
@@ -96,11 +96,7 @@ def _grid(comparison: Comparison, table: Table, prefix: str) -> Grid:
             for column in comparison.columns
         ],
         rows={
-            _label(system): [
-                _entry(cell, places[name], tested=system.name != comparison.baseline)
-                for name, cell in table.cells[system.name].items()
-            ]
-            for system in comparison.systems
+            _label(system): [entry(system, column) for column in comparison.columns] for system in comparison.systems
         },
     )
 
@@ -109,18 +105,16 @@ def _label(system: System) -> str:
     return system.name if len(system.runs) == 1 else f"{system.name} ({len(system.runs)} seeds)"
 
 
-def _entry(cell: Cell, places: int, tested: bool) -> Entry:
+def _entry(cell: Cell, baseline: float | None, places: int) -> Entry:
     def number(value: float) -> str:
         return f"{value:z.{places}f}" if abs(value) < 1e6 else f"{value:.2e}"
 
     if cell.value is None:
         return Entry(MISSING)
-    p_value = ""
-    if tested and cell.p_value is not None:
-        p_value = "p < 0.001" if cell.p_value < 0.001 else f"p = {cell.p_value:.3f}"
-    return Entry(
-        value=number(cell.value) + ("" if cell.spread is None else f" ± {number(cell.spread)}"),
-        interval="" if cell.low is None or cell.high is None else f"[{number(cell.low)}, {number(cell.high)}]",
-        p_value=p_value,
-        verdict=cell.verdict,
-    )
+    value = number(cell.value) + ("" if cell.spread is None else f" ± {number(cell.spread)}")
+    interval = "" if cell.low is None or cell.high is None else f"[{number(cell.low)}, {number(cell.high)}]"
+    if baseline is None or cell.p_value is None:
+        return Entry(value, interval)
+    p_value = "p < 0.001" if cell.p_value < 0.001 else f"p = {cell.p_value:.3f}"
+    mark = (HIGHER if cell.value > baseline else LOWER) if cell.verdict else ""
+    return Entry(value, interval, p_value, mark, cell.verdict)

@@ -170,21 +170,30 @@ def _score(
 ) -> None:
     """Give each system its statistics under one metric."""
     models = [fingerprint(path) for path in _paths([metric.model, spec.model_extra])]
+    prompt = (recipe.policy.template if "prompts" in metric.needs else None) or "{source}"
+    users_own = ":" in spec.metric
+
+    def statistics(system: str, rows: list[Example], outputs: list[str]) -> np.ndarray:
+        batch = data.as_batch(rows) | {"completions": outputs, "prompts": [template.render(prompt, r) for r in rows]}
+        one_share = partial(_measure, metric, batch, f"{name} cannot score {system}")
+        measure = partial(processes.sharded, one_share, list(enumerate(rows)))
+        key = [metric.signature, models, cache.code_of(rewards), batch]
+        # A user's function may read anything, so no key could show that its scores are still good.
+        return np.array(measure() if users_own else _cached(recipe, key, measure))
+
     for system in systems:
         rows = examples if system.name != REFERENCE else [_held_out(*row)[1] for row in enumerate(examples)]
-        batch = data.as_batch(rows)
-        if "references" in metric.needs and "references" not in batch:
+        lone_reference = system.name == REFERENCE and not all(row.references for row in rows)
+        if lone_reference and "references" in metric.needs:
             continue
-        prompt = recipe.policy.template if "prompts" in metric.needs else None
-        batch["prompts"] = [template.render(prompt or "{source}", row) for row in rows]
-        runs = []
-        for outputs in system.runs:
-            whole = batch | {"completions": outputs}
-            one_share = partial(_measure, metric, whole, f"{name} cannot score {system.name}")
-            measure = partial(processes.sharded, one_share, list(enumerate(rows)))
-            key = [metric.signature, models, cache.code_of(rewards), whole]
-            # A user's function may read anything, so no key could show that its scores are still good.
-            runs.append(np.array(measure() if ":" in spec.metric else _cached(recipe, key, measure)))
+        try:
+            runs = [statistics(system.name, rows, outputs) for outputs in system.runs]
+        except MorlError as error:
+            if not (lone_reference and users_own):  # Such a function may take references through **kwargs.
+                raise
+            if processes.is_main():
+                log.warning(f"{error}. That cell is left empty.")
+            continue
         system.scores[name] = Measurement(runs, metric.aggregate)
         system.row_values[name] = [metric.row_values(run).tolist() for run in runs]
 

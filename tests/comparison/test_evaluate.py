@@ -54,6 +54,12 @@ def test_a_lone_reference_is_not_scored_against_itself(bench):
     assert reference["kept"]["value"] < 100
 
 
+def test_a_function_that_takes_references_unannounced_never_sees_the_reference_twice(bench):
+    source = "def f(completions, **rest): return [c in r for c, r in zip(completions, rest['references'])]"
+    table = bench.run(metrics={"mine": {"metric": f"{bench.write('mine.py', [source])}:f"}})["systems"]
+    assert (table["input"]["mine"]["value"], table["reference"]["mine"]["value"]) == (0, None)
+
+
 def test_several_references_take_turns_against_the_others(bench):
     one, two = bench.column("target"), [f"{text} as we show" for text in bench.column("source")]
     bench.data({"source": "a b c", "references": pair} for pair in zip(one, two, strict=True))

@@ -60,7 +60,7 @@ function drawPlot() {
 }
 
 function curve({ title, lines }) {
-  const [width, height] = [220, 100];
+  const [width, height] = [220, 128];
   const all = lines.flatMap((line) => line.points);
   const x = scale(all.map(([step]) => step), 46, width - 12, 4, 0);
   const y = scale(all.map(([, value]) => value), height - 18, 6, 3, 0.06);

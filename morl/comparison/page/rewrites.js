@@ -45,7 +45,7 @@ function diff(before, after) {
   let [i, j] = [0, 0];
   for (const [nextI, nextJ] of [...common(bare(a), bare(b)), [a.length, b.length]]) {
     const [removed, added] = [a.slice(i, nextI).join(""), b.slice(j, nextJ).join("")];
-    if (removed) nodes.push(element("del", {}, added ? removed.trimEnd() : removed));
+    if (removed) nodes.push(element("del", {}, removed.trimEnd() || removed));
     if (added) nodes.push(element("ins", {}, added.trimEnd()), added.slice(added.trimEnd().length));
     nodes.push(b[nextJ] ?? "");
     [i, j] = [nextI + 1, nextJ + 1];
