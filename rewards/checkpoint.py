@@ -76,7 +76,7 @@ class Checkpoint:
         def load(device: str) -> Any:
             model, report = self._pretrained(f"AutoModel{head}", dtype=self.dtype, output_loading_info=True)
             # transformers fills a missing head at random, which would make every score noise.
-            if head and (missing := sorted(report["missing_keys"])):
+            if missing := sorted(key for key in report["missing_keys"] if head or "pooler" not in key):
                 raise RewardError(f"{self.name} was not trained as an AutoModel{head}: it lacks {missing[0]}")
             return model.to(device)
 
@@ -99,7 +99,7 @@ class Checkpoint:
 
     def window(self, model: Any) -> int:
         """The most tokens that `model` can read at once."""
-        positions = getattr(self.config.get_text_config(), "max_position_embeddings", None)
+        positions = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         # RoBERTa and its relatives number positions from one past the padding id.
         reserved = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", None)
         if positions and positions > 0:
@@ -134,7 +134,7 @@ class Checkpoint:
             key = (self._identity(), kind, device, self.dtype, self.trust_remote_code)
             model = _LOADED.get(key)
             if model is None:
-                with torch.random.fork_rng(devices=[]), _apart_from_training():
+                with _apart_from_training():
                     model = _LOADED[key] = load(device).eval().requires_grad_(False)
             self._held[kind] = model
         return self._held[kind]
@@ -150,16 +150,19 @@ class Checkpoint:
 
 @contextlib.contextmanager
 def _apart_from_training() -> Iterator[None]:
-    """Load whole models even under ZeRO-3, and draw no progress bar over the trainer's."""
+    """Load without touching a trainer's random state, its ZeRO-3 sharding or its progress bar."""
+    import torch
     from transformers.integrations import deepspeed
     from transformers.utils import logging
 
-    sharding, had_bars = deepspeed._hf_deepspeed_config_weak_ref, logging.is_progress_bar_enabled()
-    deepspeed.unset_hf_deepspeed_config()
-    logging.disable_progress_bar()
-    try:
+    with contextlib.ExitStack() as restore:
+        restore.enter_context(torch.random.fork_rng(devices=[]))
+        restore.callback(setattr, deepspeed, "_hf_deepspeed_config_weak_ref", deepspeed._hf_deepspeed_config_weak_ref)
+        deepspeed.unset_hf_deepspeed_config()
+        # The one warning that matters, about missing weights, is an error in `Checkpoint.weights`.
+        restore.callback(logging.set_verbosity, logging.get_verbosity())
+        logging.set_verbosity_error()
+        if logging.is_progress_bar_enabled():
+            restore.callback(logging.enable_progress_bar)
+            logging.disable_progress_bar()
         yield
-    finally:
-        deepspeed._hf_deepspeed_config_weak_ref = sharding
-        if had_bars:
-            logging.enable_progress_bar()

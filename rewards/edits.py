@@ -1,9 +1,9 @@
 """Metrics that judge the edits made to a source against the edits that its references make."""
 
 import math
+import random
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -20,34 +20,50 @@ ORDERS = (1, 2, 3, 4)
 
 def sari(lowercase: bool = True, tokenize: Tokenize = "13a") -> Metric:
     """SARI as EASSE defines it: mean F1 of the n-grams added, kept and deleted."""
-    return _edit_metric(_sari_row, _sari_score, lowercase, tokenize)
-
-
-def gleu(lowercase: bool = False, tokenize: Tokenize = "none") -> Metric:
-    """GLEU as JFLEG defines it: n-gram precision that also penalises faults left uncorrected."""
-    return _edit_metric(_gleu_row, _gleu_score, lowercase, tokenize)
-
-
-def _edit_metric(
-    row: Callable[[Words, Words, list[Words]], list[float]],
-    score: Callable[[Sequence[float]], float],
-    lowercase: bool,
-    tokenize: Tokenize,
-) -> Metric:
-    words = partial(_words, lowercase=lowercase, tokenizer=Tokenizer13a() if tokenize == "13a" else str)
 
     def measure(batch: Batch) -> list[list[float]]:
-        rows = zip(batch["sources"], batch["completions"], batch["references"], strict=True)
-        return [row(words(source), words(text), [words(r) for r in refs]) for source, text, refs in rows]
+        return [_sari_row(*row) for row in _tokenised(batch, lowercase, tokenize)]
 
-    def pool(statistics: np.ndarray) -> float:
-        return score(statistics.sum(0)[1:].tolist())
-
-    return Metric(measure, {"sources", "completions", "references"}, pool=pool)
+    return _corpus_metric(measure, _sari_score)
 
 
-def _words(text: str, lowercase: bool, tokenizer: Callable[[str], str]) -> Words:
-    return tokenizer(text.lower() if lowercase else text).split()
+def gleu(
+    lowercase: bool = False, tokenize: Tokenize = "none", draws: Literal["expected", "seeded"] = "expected"
+) -> Metric:
+    """GLEU as JFLEG defines it: n-gram precision that also penalises faults left uncorrected.
+
+    JFLEG's script averages 500 corpus scores, each with one reference drawn for every row. `expected`
+    weighs a row's references equally, which is what the draws estimate. `seeded` weighs them as the
+    script's seeds happen to, so it repeats published figures but depends on the order of the rows.
+    """
+
+    def measure(batch: Batch) -> list[list[float]]:
+        generators = [random.Random(101 * draw) for draw in range(500 if draws == "seeded" else 0)]
+        rows = []
+        for source, output, references in _tokenised(batch, lowercase, tokenize):
+            counts = [_gleu_counts(source, output, reference) for reference in references]
+            # One sentence often has no match at some order; JFLEG's sentence scores count that as one.
+            own = sum(_gleu_score([max(1, count) for count in row]) for row in counts) / len(counts)
+            drawn = [counts[int(generator.random() * len(counts))] for generator in generators]
+            rows.append([own if output else 0.0, *np.mean(drawn or counts, axis=0)])
+        return rows
+
+    return _corpus_metric(measure, _gleu_score)
+
+
+def _corpus_metric(measure: Callable[[Batch], list[list[float]]], score: Callable[[list[float]], float]) -> Metric:
+    needs = {"sources", "completions", "references"}
+    return Metric(measure, needs, pool=lambda statistics: score(statistics.sum(0)[1:].tolist()))
+
+
+def _tokenised(batch: Batch, lowercase: bool, tokenize: Tokenize) -> Iterator[tuple[Words, Words, list[Words]]]:
+    tokenizer = Tokenizer13a() if tokenize == "13a" else str
+
+    def words(text: str) -> Words:
+        return tokenizer(text.lower() if lowercase else text).split()
+
+    for source, output, references in zip(batch["sources"], batch["completions"], batch["references"], strict=True):
+        yield words(source), words(output), [words(reference) for reference in references]
 
 
 def _sari_row(source: Words, output: Words, references: list[Words]) -> list[float]:
@@ -73,23 +89,14 @@ def _sari_score(counts: Sequence[float]) -> float:
     return 100 * sum(f1) / len(f1)
 
 
-def _gleu_row(source: Words, output: Words, references: list[Words]) -> list[float]:
-    """The row's score, then both lengths and (matched, possible) for each order.
-
-    JFLEG's script averages 500 corpus scores, each with one reference drawn for every row. Taking
-    each row's expected counts in place of draws agrees with it, and needs no seed or row order.
-    """
-    grams = [(ngrams(source, n), ngrams(output, n)) for n in ORDERS]
-    rows = []
-    for reference in references:
-        counts = [len(output), len(reference)]
-        for n, (had, made) in zip(ORDERS, grams, strict=True):
-            wanted = ngrams(reference, n)
-            uncorrected = sum(count for gram, count in (made & had).items() if gram not in wanted)
-            counts += [max(0, (made & wanted).total() - uncorrected), made.total()]
-        # One sentence often has no match at some order; JFLEG's sentence scores count that as one.
-        rows.append([_gleu_score([max(1, count) for count in counts]) if output else 0.0, *counts])
-    return np.mean(rows, axis=0).tolist()
+def _gleu_counts(source: Words, output: Words, reference: Words) -> list[int]:
+    """Both lengths, then (matched, possible) for each order."""
+    counts = [len(output), len(reference)]
+    for n in ORDERS:
+        had, made, wanted = (ngrams(words, n) for words in (source, output, reference))
+        uncorrected = sum(count for gram, count in (made & had).items() if gram not in wanted)
+        counts += [max(0, (made & wanted).total() - uncorrected), made.total()]
+    return counts
 
 
 def _gleu_score(counts: Sequence[float]) -> float:

@@ -83,7 +83,7 @@ def judge(
 
 def read_grade(reply: str, low: int, high: int) -> float | None:
     """The grade in a reply, or None unless the reply gives exactly one, and on the scale."""
-    reply = re.sub(r"<think>.*?</think>", "", reply, flags=re.DOTALL)
+    reply = re.sub(r"<think>.*?(</think>|\Z)", "", reply, flags=re.DOTALL)
     reply = re.sub(r"[*_`\"{}\[\]]", "", reply).strip()
     # "4", "4/5" or "4: Academic in tone", but not "4 or 5", nor "3 errors were found".
     opening = re.findall(rf"\A{_NUMBER}(?:\.?\s*\Z|(?:[.:]|\s[-–])?\s*\n|(?:[.:]|\s[-–])\s+(?=[^\d\s]))", reply)

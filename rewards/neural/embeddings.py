@@ -25,7 +25,8 @@ def _cosines(checkpoint: Checkpoint, pairs: list[Pair]) -> np.ndarray:
         return [(text, len(row)) for (text,), row in zip(items, ids, strict=True)]
 
     texts, places = distinct([(text,) for pair in pairs for text in pair])
-    pieces = windows(texts, count, lambda piece: piece[1], model.max_seq_length)
+    limit = min(model.max_seq_length, checkpoint.window(model.transformers_model))
+    pieces = windows(texts, count, lambda piece: piece[1], limit)
     vectors: dict[int, np.ndarray] = {}
     for batch in batches(pieces.lengths, model.device):
         sentences = [pieces.encoded[index][0] for index in batch]
