@@ -13,7 +13,7 @@ from morl.recipe.reading import dump_recipe
 from morl.recipe.schema import Recipe
 from morl.recipe.sections import MetricSpec
 from morl.stages import evaluate, ppo, scorers, sft
-from morl.training import processes
+from morl.training import processes, zero
 from morl.training.folders import StageFolder, atomically
 from morl.training.journal import check_tracker
 
@@ -38,6 +38,8 @@ def stages_of(recipe: Recipe) -> list[str]:
 def check(recipe: Recipe, wanted: Collection[str], overwrite: bool = False) -> None:
     """Find every fault that can be found without loading weights or writing anything."""
     check_tracker(recipe.tracker)
+    if recipe.deepspeed:
+        zero.read_config(recipe.deepspeed)
     stages = _training(recipe, wanted)
     for stage in stages:
         stage.check()

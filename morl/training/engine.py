@@ -1,26 +1,25 @@
 """Optimiser steps that come out the same on one process, under DDP and under each ZeRO stage."""
 
-import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from accelerate import Accelerator, DeepSpeedPlugin, DistributedType
+from accelerate import Accelerator, DistributedType
 from accelerate.state import AcceleratorState
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from morl.errors import MorlError, first_line
-from morl.recipe.schema import DeepSpeed, Hardware, Recipe
+from morl.errors import MorlError
+from morl.recipe.schema import Hardware, Recipe
 from morl.recipe.sections import Optimisation
-from morl.training import processes
+from morl.training import processes, zero
 
 T = TypeVar("T")
 Losses = Callable[[nn.Module, list[T]], dict[str, Tensor]]
@@ -66,7 +65,7 @@ class Engine:
         cpu = processes.device().type == "cpu"
         self.budget = recipe.hardware.micro_batch_tokens or (2048 if cpu else 8192)
         precision = resolve_precision(recipe.hardware)
-        plugin = _plugin(recipe.deepspeed, settings, precision) if self.deepspeed else None
+        plugin = zero.plugin(recipe.deepspeed, settings.max_grad_norm, precision) if self.deepspeed else None
         # Each stage has its own clipping and optimiser, and accelerate keeps the first ones that it sees.
         AcceleratorState._reset_state()
         self.accelerator = Accelerator(
@@ -144,19 +143,9 @@ class Engine:
                 "Lower the learning rate, or set hardware.precision=fp32"
             )
 
-    @contextmanager
-    def whole(self) -> Iterator[None]:
+    def whole(self) -> AbstractContextManager[None]:
         """Inside this, every process has all the weights and may run the module at its own pace."""
-        if self.zero_stage != 3:
-            yield
-            return
-        from deepspeed.zero import GatheredParameters
-        from trl.models.utils import add_hooks, remove_hooks
-
-        with GatheredParameters(list(self.module.parameters())):
-            remove_hooks(self.wrapped)
-            yield
-            add_hooks(self.wrapped)
+        return zero.gathered(self.wrapped) if self.zero_stage == 3 else nullcontext()
 
     @property
     def layout(self) -> str:
@@ -187,35 +176,6 @@ class Engine:
     def close(self) -> None:
         """Free the optimiser for the next stage."""
         self.wrapped, self.optimizer = self.accelerator.free_memory(self.wrapped, self.optimizer)
-
-
-def _plugin(section: DeepSpeed | None, settings: Optimisation, precision: str) -> Any:
-    """The user's config, from the recipe or from `accelerate launch`, with what the recipe decides written over it."""
-    if section is None:
-        config = DeepSpeedPlugin().deepspeed_config
-    else:
-        try:
-            config = json.loads(section.config.read_bytes()) if section.config else {}
-        except (OSError, ValueError) as error:
-            raise MorlError(f"deepspeed.config: cannot read {section.config}: {first_line(error)}") from error
-        zero = config.setdefault("zero_optimization", {})
-        zero["stage"] = zero.get("stage", 2) if section.stage is None else section.stage
-        if section.offload_optimizer:
-            zero["offload_optimizer"] = {"device": "cpu"}
-    for key in ("optimizer", "scheduler", "train_batch_size"):
-        config.pop(key, None)
-    for name in ("bf16", "fp16"):
-        config[name] = config.get(name, {}) | {"enabled": precision == name, "auto_cast": False}
-    del config["bf16"]["auto_cast"]
-    config |= {
-        "train_micro_batch_size_per_gpu": 1,
-        "gradient_accumulation_steps": 1,
-        "gradient_clipping": settings.max_grad_norm,
-        # torch's fused AdamW serves offloading too, with nothing to compile.
-        "zero_force_ds_cpu_optimizer": False,
-    }
-    # zero.Init would also shard the reference and the metric models.
-    return DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=False)
 
 
 def _checkpoint_layers(module: nn.Module) -> None:

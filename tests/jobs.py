@@ -1,0 +1,142 @@
+"""Small recipes, and ways to run them and read what they wrote."""
+
+import json
+import multiprocessing
+import os
+import random
+import socket
+import subprocess
+import sys
+
+from safetensors.torch import load_file
+
+from morl.recipe.schema import Recipe
+from tests.tiny import WORDS
+
+REWARDS = """
+import os
+
+def low_ids(completion_ids):
+    return [sum(token < 100 for token in ids) / len(ids) for ids in completion_ids]
+
+def fragile(completion_ids):
+    calls.append(1)
+    if len(calls) == int(os.environ.get("FAIL_AT", 0)) and os.environ.get("RANK", "1") == "1":
+        raise RuntimeError("the service is down")
+    return low_ids(completion_ids)
+
+def peaks_on_dev(completion_ids):
+    if len(completion_ids) != 5:
+        return low_ids(completion_ids)
+    calls.append(1)
+    return [-abs(len(calls) - 3)] * 5
+
+def brevity(completions):
+    return [-len(text) for text in completions]
+
+def none_for_one(completions):
+    return [None if row == 2 else 0.0 for row in range(len(completions))]
+
+def by_tone(completions, tone):
+    return [float(name in text) for name, text in zip(tone, completions)]
+
+calls = []
+"""
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return str(path)
+
+
+def sentences(count, seed=0):
+    rng = random.Random(seed)
+    return [" ".join(rng.choices(WORDS, k=rng.randint(1, 7))) for _ in range(count)]
+
+
+def settings(folder, model, reward="low_ids", **sections):
+    """A recipe's keys, with its data and reward files in `folder`. A `ppo` section is made quick."""
+    if not (folder / "train.jsonl").exists():
+        write_rows(folder / "train.jsonl", [{"source": s, "target": s.replace("bad", "good")} for s in sentences(24)])
+        write_rows(folder / "dev.jsonl", [{"source": s, "target": s.replace("bad", "good")} for s in sentences(5, 1)])
+        (folder / "mine.py").write_text(REWARDS)
+    if "ppo" in sections:
+        sections["ppo"] = {"steps": 3, "batch_size": 8, "max_new_tokens": 6, "learning_rate": 1e-3} | sections["ppo"]
+    return {
+        "output_dir": str(folder / "run"),
+        "tracker": "none",
+        "policy": {"model": model},
+        "reward": {"mine": {"metric": f"{folder / 'mine.py'}:{reward}"}},
+        **sections,
+        "data": {"train": str(folder / "train.jsonl")} | sections.get("data", {}),
+        "hardware": {"precision": "fp32"} | sections.get("hardware", {}),
+    }
+
+
+def recipe(folder, model, **sections):
+    return Recipe.model_validate(settings(folder, model, **sections))
+
+
+def recipe_file(folder, model, **sections):
+    (folder / "recipe.yaml").write_text(json.dumps(settings(folder, model, **sections)))
+    return str(folder / "recipe.yaml")
+
+
+def log(stage):
+    """Its rows, timings aside."""
+    rows = map(json.loads, (stage / "log.jsonl").read_text().split("\n")[:-1])
+    return [{name: value for name, value in row.items() if name != "seconds"} for row in rows]
+
+
+def weights(stage):
+    return load_file(stage / "model.safetensors")
+
+
+def same_run(one, other):
+    return log(one) == log(other) and (one / "model.safetensors").read_bytes() == (other / "model.safetensors").read_bytes()
+
+
+def morl(*words, **options):
+    """The real command, in a process of its own."""
+    command = [sys.executable, "-m", "morl", *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=400, **options)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def _work(environment, function, arguments):
+    os.environ.update(environment)
+    function(*arguments)
+
+
+def spawn(function, *arguments, processes=1, **environment):
+    """Real processes, forked from a server that has paid for the imports once."""
+    context = multiprocessing.get_context("forkserver")
+    models = [f"transformers.models.{name}.modeling_{name}" for name in ("bart", "opt")]
+    context.set_forkserver_preload(["morl.stages.pipeline", "torch._dynamo", *models])
+    job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": "lo"}
+    job |= {"WORLD_SIZE": str(processes), "LOCAL_WORLD_SIZE": str(processes)}
+    ranks = [job | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(processes)] if processes > 1 else [{}]
+    workers = [context.Process(target=_work, args=(environment | rank, function, arguments), daemon=True) for rank in ranks]
+    for worker in workers:
+        worker.start()
+    return workers
+
+
+def statuses(workers, timeout=400):
+    for worker in workers:
+        worker.join(timeout)
+    found = [worker.exitcode for worker in workers]
+    for worker in workers:
+        worker.kill()
+    return found
+
+
+def run_all(*recipes):
+    from morl.stages import pipeline
+
+    for one in recipes:
+        pipeline.run(one)
