@@ -122,7 +122,8 @@ class Checkpoint:
                 location, trust_remote_code=self.trust_remote_code, **settings
             )
         except (OSError, ValueError) as error:
-            raise RewardError(f"cannot load the model {self.name}: {describe(error)}") from error
+            where = "its folder" if Path(location).is_dir() else "the hub, and there is no such folder"
+            raise RewardError(f"cannot load {self.name} from {where}: {describe(error)}") from error
 
     def _shared(self, kind: str, load: Callable[[str], Any]) -> Any:
         if kind not in self._held:

@@ -47,7 +47,7 @@ def perplexity(
         higher_is_better=False,
         pool={"mean": mean, "median": median, "tokens": _over_all_tokens}[average],
         model=None if models else model,
-        verify=lambda: [_verify(checkpoint) for checkpoint in checkpoints.values()],
+        verify=lambda: _verify(*checkpoints.values()),
     )
 
 
@@ -86,8 +86,9 @@ def _per_token(sums: np.ndarray, counts: np.ndarray, divisors: np.ndarray) -> np
     return means.clip(*LOG_LIKELIHOOD_BOUNDS)
 
 
-def _verify(checkpoint: Checkpoint) -> None:
+def _verify(*checkpoints: Checkpoint) -> None:
     """transformers would load BERT or BART as a causal model too, and score nonsense."""
-    config = checkpoint.config
-    if config.is_encoder_decoder or any("MaskedLM" in name for name in config.architectures or []):
-        raise RewardError(f"{checkpoint.name} is not a causal language model, such as GPT-2")
+    for checkpoint in checkpoints:
+        config = checkpoint.config
+        if config.is_encoder_decoder or any("MaskedLM" in name for name in config.architectures or []):
+            raise RewardError(f"{checkpoint.name} is not a causal language model, such as GPT-2")

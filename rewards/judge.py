@@ -85,8 +85,9 @@ def read_grade(reply: str, low: int, high: int) -> float | None:
     """The grade in a reply, or None unless the reply gives exactly one, and on the scale."""
     reply = re.sub(r"<think>.*?(</think>|\Z)", "", reply, flags=re.DOTALL)
     reply = re.sub(r"[*_`\"{}\[\]]", "", reply).strip()
-    # "4", "4/5" or "4: Academic in tone", but not "4 or 5", nor "3 errors were found".
-    opening = re.findall(rf"\A{_NUMBER}(?:\.?\s*\Z|(?:[.:]|\s[-–])?\s*\n|(?:[.:]|\s[-–])\s+(?=[^\d\s]))", reply)
+    # "4", "4/5" or "4. It reads well", but not "4 or 5" or "3 errors were found". Nor "1: Broken",
+    # which is how a weak model starts to copy the rubric.
+    opening = re.findall(rf"\A{_NUMBER}(?:\.?\s*\Z|\.?\s*\n|(?:\.|\s[-–])\s+(?=[^\d\s]))", reply)
     labelled = re.findall(
         rf"\b(?:score|grade|rating|answer)(?:\s+is)?\s*[:=]?\s*{_NUMBER}(?=\.?\s*$|[.,;]\s+[^\d\s])",
         reply,

@@ -51,7 +51,7 @@ class Term:
     def contribution(self, values: np.ndarray) -> np.ndarray:
         """What these values of the metric add to the total."""
         if self.is_limit:
-            gain = -np.abs(values - values.clip(self.at_least, self.at_most))
+            gain = -np.abs(values - np.clip(values, self.at_least, self.at_most))
         else:
             gain = values if self.metric.higher_is_better else -values
         return self.weight * gain + 0.0  # Adding zero turns -0.0 into 0.0 for the logs.

@@ -85,7 +85,7 @@ def _conditional(checkpoint: Checkpoint, pairs: list[Pair]) -> np.ndarray:
         labels, mask = pad([targets[index] for index in batch], pad_id, device)
         memory = pad_sequence([states[given_of[index]] for index in batch], batch_first=True)
         inputs = {
-            "encoder_outputs": BaseModelOutput(last_hidden_state=memory),  # type: ignore[arg-type]
+            "encoder_outputs": BaseModelOutput(last_hidden_state=memory),
             "attention_mask": pad([givens[given_of[index]] for index in batch], 0, device)[1],
             "decoder_input_ids": model.prepare_decoder_input_ids_from_labels(labels=labels),
         }

@@ -101,7 +101,7 @@ def test_an_unreadable_reply_is_asked_again_then_refused_and_never_kept(server):
 @pytest.mark.parametrize(
     "reply",
     [
-        *["4", " 4.\n", "**4**", "4/5", "4 out of 5", "4: Academic in tone.", "4\nIt has 2 slips.", "[4]"],
+        *["4", " 4.\n", "**4**", "4/5", "4 out of 5", "4. It reads well.", "4\nIt has 2 slips.", "[4]"],
         *['{"score": 4}', "It has 2 slips.\nScore: 4", "The answer is 4.", "<think>Score: 2</think>4", "4.0"],
     ],
 )
@@ -113,7 +113,14 @@ def test_readable_grades(reply):
     "reply",
     [
         *["", "good", "0", "6", "-4", "45", "4/10", "3 or 4", "3-4", "3 - 4", "Score: 3 or 4", "3 errors were found"],
-        *["1: Broken.\n2: Better.", "Score: 2\nScore: 4", "Score: 1 to 5", "I cannot grade GPT-4.", "<think>Score: 2"],
+        *[
+            "1: Broken.",
+            "1. Broken.\n2. Better.",
+            "Score: 2\nScore: 4",
+            "Score: 1 to 5",
+            "I cannot grade GPT-4.",
+            "<think>Score: 2",
+        ],
     ],
 )
 def test_unreadable_grades(reply):
