@@ -48,14 +48,21 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_intervals_cover_the_truth_95_percent_of_the_time(kind):
-    draw, aggregate, truth = KINDS[kind]
+def coverage(name, draw, aggregate, truth):
     random = np.random.default_rng(0)
     ends = [interval(measure(draw(random), aggregate=aggregate), RESAMPLES, seed) for seed in range(TRIALS)]
-    coverage = np.mean([low <= truth <= high for low, high in ends])
-    print(f"{kind}: coverage {coverage:.1%}")
-    assert 0.93 <= coverage <= 0.97
+    share = np.mean([low <= truth <= high for low, high in ends])
+    print(f"{name}: coverage {share:.1%}")
+    return share
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_intervals_cover_the_truth_95_percent_of_the_time(kind):
+    assert 0.93 <= coverage(kind, *KINDS[kind]) <= 0.97
+
+
+def test_intervals_fall_only_a_little_short_on_a_heavy_tailed_mean():
+    assert coverage("heavy-tailed mean", lambda random: random.lognormal(5, 1, ROWS), mean, np.exp(5.5)) >= 0.9
 
 
 @pytest.mark.parametrize(("kind", "differing"), [*((kind, ROWS) for kind in KINDS), ("mean", 8), ("median", 8)])
