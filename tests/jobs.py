@@ -21,7 +21,7 @@ def low_ids(completion_ids):
 
 def fragile(completion_ids):
     calls.append(1)
-    if len(calls) == int(os.environ.get("FAIL_AT", 0)) and os.environ.get("RANK", "1") == "1":
+    if len(calls) >= int(os.environ.get("FAIL_AT", 10**6)) and os.environ.get("RANK", "1") == "1":
         raise RuntimeError("the service is down")
     return low_ids(completion_ids)
 
@@ -54,7 +54,7 @@ def sentences(count, seed=0):
     return [" ".join(rng.choices(WORDS, k=rng.randint(1, 7))) for _ in range(count)]
 
 
-def settings(folder, model, reward="low_ids", **sections):
+def settings(folder, model, reward="low_ids", terms=None, **sections):
     """A recipe's keys, with its data and reward files in `folder`. A `ppo` section is made quick."""
     if not (folder / "train.jsonl").exists():
         write_rows(folder / "train.jsonl", [{"source": s, "target": s.replace("bad", "good")} for s in sentences(24)])
@@ -66,7 +66,7 @@ def settings(folder, model, reward="low_ids", **sections):
         "output_dir": str(folder / "run"),
         "tracker": "none",
         "policy": {"model": model},
-        "reward": {"mine": {"metric": f"{folder / 'mine.py'}:{reward}"}},
+        "reward": {"mine": {"metric": f"{folder / 'mine.py'}:{reward}"}} | (terms or {}),
         **sections,
         "data": {"train": str(folder / "train.jsonl")} | sections.get("data", {}),
         "hardware": {"precision": "fp32"} | sections.get("hardware", {}),
@@ -93,7 +93,10 @@ def weights(stage):
 
 
 def same_run(one, other):
-    return log(one) == log(other) and (one / "model.safetensors").read_bytes() == (other / "model.safetensors").read_bytes()
+    return (
+        log(one) == log(other)
+        and (one / "model.safetensors").read_bytes() == (other / "model.safetensors").read_bytes()
+    )
 
 
 def morl(*words, **options):
@@ -120,7 +123,9 @@ def spawn(function, *arguments, processes=1, **environment):
     job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": "lo"}
     job |= {"WORLD_SIZE": str(processes), "LOCAL_WORLD_SIZE": str(processes)}
     ranks = [job | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(processes)] if processes > 1 else [{}]
-    workers = [context.Process(target=_work, args=(environment | rank, function, arguments), daemon=True) for rank in ranks]
+    workers = [
+        context.Process(target=_work, args=(environment | rank, function, arguments), daemon=True) for rank in ranks
+    ]
     for worker in workers:
         worker.start()
     return workers

@@ -64,7 +64,9 @@ def test_both_kl_estimates_average_to_the_true_kl():
 
 def test_explained_variance():
     targets = tensor([1.0, 2.0, 3.0])
-    assert [objectives.explained_variance(targets * share, targets) for share in (1, 0.5, 0)] == pytest.approx([1, 0.75, 0])
+    assert [objectives.explained_variance(targets * share, targets) for share in (1, 0.5, 0)] == pytest.approx(
+        [1, 0.75, 0]
+    )
     assert objectives.explained_variance(targets, torch.ones(3)) == 0
 
 

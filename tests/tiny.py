@@ -20,7 +20,10 @@ def tokenizer(family):
     core.decoder = decoders.ByteLevel()
     specials = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
     trainer = trainers.BpeTrainer(
-        vocab_size=400, special_tokens=specials, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
+        vocab_size=400,
+        special_tokens=specials,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
     )
     core.train_from_iterator([f"{word} {word}" for word in WORDS], trainer)
     names = dict(zip(["bos_token", "pad_token", "eos_token", "unk_token", "mask_token"], specials, strict=True))

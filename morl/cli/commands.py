@@ -48,7 +48,9 @@ def _recipe(arguments: Namespace) -> Recipe:
     if test is not None:
         settings = Recipe.model_fields
         overrides = [
-            word if word.split("=")[0].split(".")[0] in settings and not word.startswith(("sft=", "ppo=")) else f"evaluate.systems.{word}"
+            word
+            if word.split("=")[0].split(".")[0] in settings and not word.startswith(("sft=", "ppo="))
+            else f"evaluate.systems.{word}"
             for word in [f"data.test={test}", *overrides]
         ]
     return load_recipe(name, overrides)
@@ -107,4 +109,6 @@ def init(folder: Path) -> None:
 def list_metrics() -> None:
     for entry in rewards.catalog():
         options = ", ".join(f"{name}={default}" for name, default in entry["options"].items())
-        print(f"{entry['name']}  [{entry['range']}; {entry['direction']}]\n    {entry['summary']}\n    options: {options or 'none'}")
+        print(
+            f"{entry['name']}  [{entry['range']}; {entry['direction']}]\n    {entry['summary']}\n    options: {options or 'none'}"
+        )

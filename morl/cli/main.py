@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import sys
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
@@ -30,7 +31,9 @@ def positive(text: str) -> int:
 
 
 def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(prog="morl", description="Metric-oriented reinforcement learning for rewriting models.")
+    top = argparse.ArgumentParser(
+        prog="morl", description="Metric-oriented reinforcement learning for rewriting models."
+    )
     top.add_argument("--version", action="version", version=version("morl-toolkit"))
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -38,7 +41,9 @@ def parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary)
 
     def add_recipe(to: argparse.ArgumentParser, optional: bool = False) -> None:
-        to.add_argument("recipe", nargs="?" if optional else None, metavar="RECIPE", help="a YAML file or a bundled name")
+        to.add_argument(
+            "recipe", nargs="?" if optional else None, metavar="RECIPE", help="a YAML file or a bundled name"
+        )
         to.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="settings, such as ppo.steps=50")
 
     def add_processes(to: argparse.ArgumentParser) -> None:
@@ -54,7 +59,9 @@ def parser() -> argparse.ArgumentParser:
         stage.add_argument("--dry-run", action="store_true", help="check the recipe and print it resolved")
         stage.add_argument("--overwrite", action="store_true", help="start afresh any stage whose inputs have changed")
         if name == "evaluate":
-            stage.add_argument("--data", metavar="FILE", help="test rows; systems may then be given as NAME=DIR or NAME=FILE")
+            stage.add_argument(
+                "--data", metavar="FILE", help="test rows; systems may then be given as NAME=DIR or NAME=FILE"
+            )
 
     score = command("score", "show each term of a recipe's reward, for {source, output} rows")
     add_recipe(score)
@@ -63,8 +70,12 @@ def parser() -> argparse.ArgumentParser:
 
     rewrite = command("rewrite", "rewrite a document or a table with a policy")
     rewrite.add_argument("--policy", required=True, metavar="DIR", help="a folder or a hub name")
-    rewrite.add_argument("--input", default="/dev/stdin", metavar="FILE", help="a paragraph a line, or a table (default: stdin)")
-    rewrite.add_argument("--output", type=Path, metavar="FILE", help="rows to a .jsonl, else plain lines (default: stdout)")
+    rewrite.add_argument(
+        "--input", default="/dev/stdin", metavar="FILE", help="a paragraph a line, or a table (default: stdin)"
+    )
+    rewrite.add_argument(
+        "--output", type=Path, metavar="FILE", help="rows to a .jsonl, else plain lines (default: stdout)"
+    )
     rewrite.add_argument("--method", choices=["greedy", "beam", "sample"], help="default: greedy")
     rewrite.add_argument("--beams", type=positive, metavar="N", help="search with this many beams")
     rewrite.add_argument("--temperature", type=float, metavar="T", help="sample at this temperature")
@@ -104,7 +115,9 @@ def main() -> NoReturn:
     except Exception as error:
         if os.environ.get("MORL_DEBUG"):
             raise
-        if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "can't allocate memory")):
+        if isinstance(error, MemoryError) or any(
+            sign in str(error) for sign in ("out of memory", "can't allocate memory")
+        ):
             _fail(OUT_OF_MEMORY)
         if isinstance(error, MorlError | RewardError):
             _fail(" ".join(str(error).splitlines()))
@@ -120,6 +133,8 @@ def _configure() -> None:
     quiet = {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     for name, value in {"HF_HUB_DISABLE_TELEMETRY": "1", **quiet}.items():
         os.environ.setdefault(name, value)
+    # Libraries warn of one another's deprecated calls, which no user can mend.
+    warnings.filterwarnings("ignore", category=FutureWarning, module="torch|deepspeed")
     log = logging.getLogger("morl")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)

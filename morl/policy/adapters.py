@@ -13,7 +13,9 @@ def inject(model: Any, settings: Lora) -> None:
     from peft import LoraConfig, inject_adapter_in_model
 
     transposed = model.config.model_type == "gpt2"
-    config = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules="all-linear", fan_in_fan_out=transposed)
+    config = LoraConfig(
+        r=settings.rank, lora_alpha=settings.alpha, target_modules="all-linear", fan_in_fan_out=transposed
+    )
     inject_adapter_in_model(config, model)
 
 
@@ -35,7 +37,9 @@ def disabled(model: nn.Module) -> Iterator[None]:
 
 def merged_weights(model: nn.Module) -> dict[str, Tensor]:
     """The weights of the plain model that equals this one. Merging in place would round the live weights."""
-    weights = {key.replace(".base_layer.", "."): value for key, value in model.state_dict().items() if ".lora_" not in key}
+    weights = {
+        key.replace(".base_layer.", "."): value for key, value in model.state_dict().items() if ".lora_" not in key
+    }
     for name, layer in _layers(model):
         weights[f"{name}.weight"] = weights[f"{name}.weight"] + layer.get_delta_weight("default").detach()
     return weights

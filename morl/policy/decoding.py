@@ -72,7 +72,9 @@ class _Context:
         self.network = network
         self.memory: dict[str, Tensor] = {}
         distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
-        output = self._read_packed(list(distinct)) if network.ragged and not network.start else self._read(list(distinct))
+        output = (
+            self._read_packed(list(distinct)) if network.ragged and not network.start else self._read(list(distinct))
+        )
         self.cache = output.cache
         rows = self._tensor([distinct[prompt] for prompt in prompts])
         if len(distinct) < len(prompts):
@@ -111,7 +113,9 @@ class _Context:
         self.width = ids.shape[1]
         positions = self.seen.sum(1, keepdim=True) + real.cumsum(1) - 1
         self.seen = torch.cat([self.seen, real], 1)
-        slots = self._tensor([row * self.width + column for row, feed in enumerate(feeds) for column in range(len(feed))])
+        slots = self._tensor(
+            [row * self.width + column for row, feed in enumerate(feeds) for column in range(len(feed))]
+        )
         return self.network.run(ids, positions, self.seen, slots, cache=self.cache, use_cache=True, **self.memory)
 
     def forget_after(self, kept: list[int]) -> None:
@@ -162,7 +166,9 @@ def decode(
             rows = [rows[index] for index in live]
         width = 0
         if draft and network.ragged:
-            width = min(best_width([row.drafter.hit_rate for row in rows], context.overhead()), MOST_LOGITS // len(rows))
+            width = min(
+                best_width([row.drafter.hit_rate for row in rows], context.overhead()), MOST_LOGITS // len(rows)
+            )
         for row in rows:
             row.guess = row.drafter.propose(min(width, row.left - 1))
         output, drafted = context.extend([(row.completion.tokens[-1], *row.guess) for row in rows]), width > 0

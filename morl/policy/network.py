@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
+from transformers.pytorch_utils import Conv1D
 
 from morl.policy.codec import Pair, Tokens
 from morl.policy.packing import Layout, Tree, deal, padded
@@ -130,6 +131,19 @@ class Network(nn.Module):
                 output = self.model(input_ids=ids, attention_mask=mask, **placing, **caching)
             values = self.value_head(chosen[0])[:, 0] if self.value_head else chosen[0].new_zeros(len(slots))
         return Output(output.logits.squeeze(0).float(), values.float(), output.cache if use_cache else None)
+
+    @contextmanager
+    def cast_once(self) -> Iterator[None]:
+        """For many passes without gradients. Autocast alone would convert every weight again at each of them."""
+        layers = [layer for layer in self.model.modules() if self.autocast and isinstance(layer, nn.Linear | Conv1D)]
+        masters = [layer.weight for layer in layers]
+        try:
+            for layer in layers:
+                layer.weight = nn.Parameter(layer.weight.detach().to(self.autocast), requires_grad=False)
+            yield
+        finally:
+            for layer, master in zip(layers, masters, strict=True):
+                layer.weight = master
 
     def precision(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.autocast, enabled=self.autocast is not None)

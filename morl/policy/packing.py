@@ -71,7 +71,9 @@ class Layout:
                 nodes = zip(tree.tokens, tree.depths, tree.last, strict=True)
                 cells += [(token, depth, offset + last, item) for token, depth, last in nodes]
             grid.append(cells + [(0, 0, column, -1) for column in range(len(cells), width)])
-        self.ids, self.positions, self._last, self._owner = torch.tensor(grid, device=device).movedim(-1, 0).contiguous()
+        self.ids, self.positions, self._last, self._owner = (
+            torch.tensor(grid, device=device).movedim(-1, 0).contiguous()
+        )
 
     def slots(self, tree: int, sequence: Tokens) -> list[int]:
         """Where a sequence's tokens lie in the flattened rows."""

@@ -84,7 +84,9 @@ class Policy:
                     found = beam_search(self.network, some, self.codec.stops, decoding.beams)
                 else:
                     their_seeds = [seeds[index] for index in batch] if seeds else None
-                    found = decode(self.network, some, self.codec.stops, their_seeds, decoding.temperature, decoding.draft)
+                    found = decode(
+                        self.network, some, self.codec.stops, their_seeds, decoding.temperature, decoding.draft
+                    )
                 done.update(zip(batch, found, strict=True))
         return [done[index] for index in range(len(requests))]
 

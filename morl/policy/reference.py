@@ -29,7 +29,10 @@ class Reference:
             network.to(self._policy.model.dtype)
         found: dict[Pair, list[float]] = {}
         with adapters.disabled(network) if self._lora else nullcontext():
-            for batch in micro_batches(list(dict.fromkeys(pairs)), lambda pair: pair.size, engine.budget, not network.ragged):
-                parts = network(batch, temperature)[0].cpu().split([len(pair.completion) for pair in batch])
+            for batch in micro_batches(
+                list(dict.fromkeys(pairs)), lambda pair: pair.size, engine.budget, not network.ragged
+            ):
+                # Not through __call__, where ZeRO-3 has a hook that would scatter the gathered weights.
+                parts = network.forward(batch, temperature)[0].cpu().split([len(pair.completion) for pair in batch])
                 found.update(zip(batch, (part.tolist() for part in parts), strict=True))
         return [found[pair] for pair in pairs]

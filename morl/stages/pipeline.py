@@ -16,6 +16,7 @@ from morl.stages import evaluate, ppo, scorers, sft
 from morl.training import processes, zero
 from morl.training.folders import StageFolder, atomically
 from morl.training.journal import check_tracker
+from rewards import RewardError
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,12 @@ class Stage:
 
 def stages_of(recipe: Recipe) -> list[str]:
     """What `morl run` does."""
-    present = {"scorers": recipe.scorers, "sft": recipe.sft, "ppo": recipe.ppo, "evaluate": recipe.data.test or recipe.evaluate}
+    present = {
+        "scorers": recipe.scorers,
+        "sft": recipe.sft,
+        "ppo": recipe.ppo,
+        "evaluate": recipe.data.test or recipe.evaluate,
+    }
     if not any(present.values()):
         raise MorlError("the recipe has nothing to run: give it scorers, sft, ppo or data.test")
     return [name for name, section in present.items() if section]
@@ -44,7 +50,8 @@ def check(recipe: Recipe, wanted: Collection[str], overwrite: bool = False) -> N
     for stage in stages:
         stage.check()
     for setting, spec in _metrics(recipe, wanted).items():
-        scorers.check_metric(recipe, setting, spec)
+        with _about(setting):
+            scorers.check_metric(recipe, setting, spec)
     if "evaluate" in wanted:
         evaluate.check(recipe)
     if not overwrite:
@@ -88,8 +95,19 @@ def _metrics(recipe: Recipe, wanted: Collection[str]) -> dict[str, MetricSpec]:
     return specs
 
 
+@contextmanager
+def _about(setting: str) -> Iterator[None]:
+    try:
+        yield
+    except RewardError as error:
+        raise MorlError(f"{setting}: {error}") from error
+
+
 def _training(recipe: Recipe, wanted: Collection[str]) -> list[Stage]:
-    used = {scorers.behind(recipe, spec.load()) for spec in _metrics(recipe, wanted).values()}
+    used = set()
+    for setting, spec in _metrics(recipe, wanted).items():
+        with _about(setting):
+            used.add(scorers.behind(recipe, spec.load()))
     stages = [
         Stage(*(partial(part, recipe, name) for part in (scorers.check, scorers.folder, scorers.run)))
         for name in recipe.scorers
@@ -116,7 +134,9 @@ def _locked(recipe: Recipe) -> Iterator[None]:
         try:
             lock.acquire()
         except Timeout:
-            raise MorlError(f"another job is using {recipe.output_dir}. Wait for it, or set another output_dir") from None
+            raise MorlError(
+                f"another job is using {recipe.output_dir}. Wait for it, or set another output_dir"
+            ) from None
 
     processes.on_main(acquire)
     try:

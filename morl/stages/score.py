@@ -34,7 +34,9 @@ def run(recipe: Recipe, source: Path, target: Path | None = None) -> None:
     for row, output in enumerate(outputs):
         cells = (_cell(values[row], scores.contributions[name][row]) for name, values in scores.values.items())
         shown = "".join(character if character.isprintable() else " " for character in output)
-        table.add_row(str(row + 1), Text(shown if len(shown) <= 48 else f"{shown[:47]}…"), *cells, f"{scores.total[row]:.4f}")
+        table.add_row(
+            str(row + 1), Text(shown if len(shown) <= 48 else f"{shown[:47]}…"), *cells, f"{scores.total[row]:.4f}"
+        )
     means = (_cell(fmean(values), fmean(scores.contributions[name])) for name, values in scores.values.items())
     table.add_row("mean", "", *means, f"{fmean(scores.total):.4f}", style="bold")
     console = Console()

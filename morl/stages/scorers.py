@@ -18,7 +18,7 @@ from morl.recipe.schema import Recipe, Scorer
 from morl.recipe.sections import MetricSpec
 from morl.stages.inputs import fitting
 from morl.training import processes
-from morl.training.engine import Engine, seed_torch
+from morl.training.engine import Engine, reseed
 from morl.training.folders import StageFolder, fingerprint
 from morl.training.pretrained import open_pretrained, window_of
 from morl.training.supervised import Task, fit
@@ -52,13 +52,10 @@ def check(recipe: Recipe, name: str) -> None:
 
 def check_metric(recipe: Recipe, setting: str, spec: MetricSpec) -> None:
     """Check a metric, whose model may be a scorer that is yet to be trained."""
-    try:
-        metric = spec.load()
-        name = behind(recipe, metric)
-        if name is None:
-            return metric.check()
-    except rewards.RewardError as error:
-        raise MorlError(f"{setting}: {error}") from error
+    metric = spec.load()
+    name = behind(recipe, metric)
+    if name is None:
+        return metric.check()
     label = (spec.model_extra or {}).get("label")
     if recipe.scorers[name].kind == "classifier" and label is not None:
         _require_label(f"{setting}.label", str(label), _labels(_read(name, recipe.scorers[name])))
@@ -67,7 +64,7 @@ def check_metric(recipe: Recipe, setting: str, spec: MetricSpec) -> None:
 def run(recipe: Recipe, name: str, overwrite: bool = False) -> None:
     scorer, stage = recipe.scorers[name], folder(recipe, name)
     if processes.on_main(lambda: stage.claim(overwrite)):
-        seed_torch(recipe.seed)
+        reseed(recipe.seed)
         train = _train_classifier if scorer.kind == "classifier" else _train_language_model
         train(_read(name, scorer), scorer, stage, recipe)
 

@@ -12,7 +12,7 @@ from morl.policy.learning import imitate
 from morl.recipe.schema import SFT, Recipe
 from morl.stages.inputs import fitting, policy_options
 from morl.training import processes
-from morl.training.engine import seed_torch
+from morl.training.engine import reseed
 from morl.training.folders import StageFolder, fingerprint
 
 
@@ -34,7 +34,7 @@ def run(recipe: Recipe, overwrite: bool = False) -> None:
     settings, stage = recipe.sft or SFT(), folder(recipe)
     if not processes.on_main(lambda: stage.claim(overwrite)):
         return
-    seed_torch(recipe.seed)
+    reseed(recipe.seed)
     policy = Policy.load(recipe.policy.model, **policy_options(recipe))
     policy.choose_trainable(settings, settings.lora)
     phases = [(_pairs(policy, examples), epochs) for examples, epochs in _read(recipe, policy.codec)]

@@ -1,6 +1,7 @@
 """Optimiser steps that come out the same on one process, under DDP and under each ZeRO stage."""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -12,8 +13,10 @@ import numpy as np
 import torch
 from accelerate import Accelerator, DistributedType
 from accelerate.state import AcceleratorState
+from accelerate.utils import set_seed
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from morl.errors import MorlError
@@ -28,14 +31,16 @@ Losses = Callable[[nn.Module, list[T]], dict[str, Tensor]]
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def seed_torch(*numbers: int) -> None:
+def reseed(*numbers: int) -> None:
     """Random state as a function of the seed and the step, so that a checkpoint has it by having the step."""
-    torch.manual_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))
+    set_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))
 
 
 def resolve_precision(hardware: Hardware) -> str:
     if hardware.precision != "auto":
         return hardware.precision
+    if (launched := os.environ.get("ACCELERATE_MIXED_PRECISION")) in ("bf16", "fp16"):
+        return launched
     if processes.device().type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
@@ -74,6 +79,8 @@ class Engine:
             deepspeed_plugin=plugin,
             gradient_accumulation_steps=1,
         )
+        # Otherwise, after a ZeRO-3 start, transformers shards every model that it loads: metrics, and later stages'.
+        unset_hf_deepspeed_config()
         if self.deepspeed != (self.accelerator.distributed_type == DistributedType.DEEPSPEED):
             raise MorlError("DeepSpeed was asked for, but this launch would run without it")
         if precision == "fp16" and cpu and not self.deepspeed:
@@ -86,11 +93,16 @@ class Engine:
             _checkpoint_layers(module)
         self.trained = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
         groups = [
-            {"params": [weight for weight in self.trained.values() if (weight.ndim > 1) == matrix], "weight_decay": decay}
+            {
+                "params": [weight for weight in self.trained.values() if (weight.ndim > 1) == matrix],
+                "weight_decay": decay,
+            }
             for matrix, decay in ((True, settings.weight_decay), (False, 0.0))
         ]
         module.to(processes.device())
-        optimizer = torch.optim.AdamW([group for group in groups if group["params"]], settings.learning_rate, fused=True)
+        optimizer = torch.optim.AdamW(
+            [group for group in groups if group["params"]], settings.learning_rate, fused=True
+        )
         self.wrapped, self.optimizer = self.accelerator.prepare(module, optimizer)
 
     def update(self, batches: list[list[T]], losses: Losses[T], total: int, rate: float) -> dict[str, float]:

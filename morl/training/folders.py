@@ -112,7 +112,9 @@ class StageFolder:
 
     def _write_record(self, finished: int | None) -> None:
         with atomically(self.path / RECORD) as draft:
-            draft.write_text(json.dumps({"version": VERSION, "finished": finished, "settings": self.settings}, indent=2))
+            draft.write_text(
+                json.dumps({"version": VERSION, "finished": finished, "settings": self.settings}, indent=2)
+            )
 
     def latest_checkpoint(self) -> int:
         return max((int(path.name.removeprefix("step-")) for path in self.work.glob("step-*")), default=0)

@@ -12,8 +12,6 @@ from tqdm import tqdm
 from morl.errors import MorlError
 from morl.training.folders import LOG
 
-HEADLINES = ("reward", "kl", "loss")
-
 
 def check_tracker(tracker: str) -> None:
     if tracker == "wandb" and find_spec("wandb") is None:
@@ -41,7 +39,7 @@ class Journal:
             self._wandb = wandb.init(project=os.environ.get("WANDB_PROJECT", "morl"), name=str(folder), dir=folder)
 
     def write(self, row: dict[str, Any]) -> None:
-        line = (json.dumps(row, ensure_ascii=False) + "\n").encode()
+        line = (json.dumps(row) + "\n").encode()
         while line:
             line = line[self._file.write(line) :]
         numbers = {name: value for name, value in row.items() if isinstance(value, int | float) and name != "step"}
@@ -58,7 +56,8 @@ class Journal:
 
             table = {"samples": wandb.Table(["source", "output"], list(map(list, samples)))} if samples else {}
             self._wandb.log(numbers | table, step=row["step"])
-        self._bar.set_postfix({name: f"{row[name]:.3f}" for name in HEADLINES if name in row}, refresh=False)
+        headlines = ("reward", "kl") if "reward" in row else ("loss",)
+        self._bar.set_postfix({name: f"{row[name]:.3f}" for name in headlines}, refresh=False)
         self._bar.update()
 
     def sync(self) -> int:

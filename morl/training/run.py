@@ -13,15 +13,11 @@ from typing import Any, Self
 from morl.errors import MorlError, first_line
 from morl.recipe.schema import Recipe
 from morl.training import folders, processes
-from morl.training.engine import Engine, seed_torch
+from morl.training.engine import Engine, reseed
 from morl.training.folders import StageFolder
 from morl.training.journal import Journal
 
 log = logging.getLogger(__name__)
-
-
-class Interrupted(SystemExit):
-    """A signal stopped training, after a checkpoint."""
 
 
 class Run:
@@ -57,16 +53,14 @@ class Run:
     def __iter__(self) -> Iterator[int]:
         while self.step < self.steps:
             self.step += 1
-            seed_torch(self.recipe.seed, self.step, processes.rank())
+            reseed(self.recipe.seed, self.step, processes.rank())
             self._began = time.perf_counter()
             yield self.step
             stop = max(processes.gather(self._signal))
             last_of_a_run_that_can_grow = self.step == self.folder.steps
             if stop or last_of_a_run_that_can_grow or self.step % self.engine.settings.save_every == 0:
                 self._checkpoint()
-            if stop:
-                log.info(f"Stopped after step {self.step} of {self.folder.path}. Run the same command to resume.")
-                raise Interrupted(128 + stop)
+            self._stop_on(stop)
 
     def log(self, row: dict[str, Any]) -> None:
         row = {"step": self.step, "seconds": time.perf_counter() - self._began, **row}
@@ -96,6 +90,12 @@ class Run:
                 folders.remove(self.folder.work)
 
         processes.on_main(publish)
+        self._stop_on(max(processes.gather(self._signal)))
+
+    def _stop_on(self, number: int) -> None:
+        if number:
+            log.info(f"\nStopped after step {self.step} of {self.folder.path}. Run the same command to resume.")
+            raise SystemExit(128 + number)
 
     def _note(self, number: int, _: FrameType | None) -> None:
         if self._signal == number == signal.SIGINT and processes.count() == 1:

@@ -46,7 +46,9 @@ def fit(
     plan: list[tuple[Sequence[T], np.ndarray, float]] = []
     for phase, (items, epochs) in enumerate(phases):
         orders = (np.random.default_rng((recipe.seed, phase, epoch)).permutation(len(items)) for epoch in range(epochs))
-        batches = [batch for order in orders for batch in np.array_split(order, math.ceil(len(items) / settings.batch_size))]
+        batches = [
+            batch for order in orders for batch in np.array_split(order, math.ceil(len(items) / settings.batch_size))
+        ]
         plan += [(items, batch, schedule(step, len(batches), settings.warmup)) for step, batch in enumerate(batches)]
     # Padding is arithmetic wasted, which on a CPU costs more than further passes do.
     budget = min(engine.budget, 512) if task.padded and processes.device().type == "cpu" else engine.budget

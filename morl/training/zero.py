@@ -39,7 +39,6 @@ def plugin(section: DeepSpeed | None, max_grad_norm: float, precision: str) -> A
         # torch's fused AdamW serves offloading too, with nothing to compile.
         "zero_force_ds_cpu_optimizer": False,
     }
-    # zero.Init would also shard the reference and the metric models.
     return DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=False)
 
 

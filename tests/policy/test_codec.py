@@ -75,7 +75,9 @@ def test_a_later_format_is_refused(tiny, tmp_path):
 def test_a_models_own_code_runs_only_when_asked(tiny, tmp_path):
     shutil.copytree(tiny("gpt2"), tmp_path, dirs_exist_ok=True)
     config = json.loads((tmp_path / "config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": "own", "auto_map": {"AutoConfig": "own.C"}}))
+    (tmp_path / "config.json").write_text(
+        json.dumps(config | {"model_type": "own", "auto_map": {"AutoConfig": "own.C"}})
+    )
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     with pytest.raises(MorlError, match="trust_remote_code"):
         Policy.load(tmp_path)

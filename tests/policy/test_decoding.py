@@ -67,12 +67,16 @@ def test_the_sampler_and_the_trainer_agree(tiny, family, temperature):
     network.add_value_head()
     torch.nn.init.normal_(network.value_head.weight, std=0.1)
     requests = requests_for(policy)
-    alone = [decode(network, [r], stops, [s], temperature, draft=False)[0] for r, s in zip(requests, seeds, strict=True)]
+    alone = [
+        decode(network, [r], stops, [s], temperature, draft=False)[0] for r, s in zip(requests, seeds, strict=True)
+    ]
     found = decode(network, near_drafts(requests, alone), stops, seeds, temperature)
     assert [completion.tokens for completion in found] == [completion.tokens for completion in alone]
     assert all(c.finished == (c.tokens[-1] in stops) and not stops & set(c.tokens[:-1]) for c in found)
     assert all(c.finished or len(c.tokens) == r.limit for c, r in zip(found, requests, strict=True))
-    logprobs, values = network([Pair(r.prompt, tuple(c.tokens)) for r, c in zip(requests, found, strict=True)], temperature)
+    logprobs, values = network(
+        [Pair(r.prompt, tuple(c.tokens)) for r, c in zip(requests, found, strict=True)], temperature
+    )
     assert [logprob for c in found for logprob in c.logprobs] == pytest.approx(logprobs.tolist(), abs=1e-4)
     assert [value for c in found for value in c.values] == pytest.approx(values.tolist(), abs=1e-4)
 
@@ -82,7 +86,9 @@ def test_good_drafts_save_passes_and_bad_ones_waste_few_tokens(tiny, family):
     policy = Policy.load(tiny(family))
     request, fed = policy.codec.request(Example("the model"), 60), []
     (plain,) = decode(policy.network, [request], set(), [(0,)], draft=False)
-    policy.network.model.get_output_embeddings().register_forward_hook(lambda _, __, logits: fed.append(logits.shape[1]))
+    policy.network.model.get_output_embeddings().register_forward_hook(
+        lambda _, __, logits: fed.append(logits.shape[1])
+    )
     decode(policy.network, [request._replace(draft=tuple(plain.tokens))], set(), [(0,)])
     assert len(fed) <= 8
     fed.clear()

@@ -54,7 +54,9 @@ def test_packed_rows_may_be_wider_than_the_window(tiny, family):
     generator = torch.Generator().manual_seed(0)
     draw = lambda length: tuple(torch.randint(5, 200, (length,), generator=generator).tolist())  # noqa: E731
     prompt = draw(30)
-    pairs = [Pair(prompt, draw(90)) for _ in range(4)] + [Pair(draw(length), draw(length)) for length in range(1, 40, 3)]
+    pairs = [Pair(prompt, draw(90)) for _ in range(4)] + [
+        Pair(draw(length), draw(length)) for length in range(1, 40, 3)
+    ]
     apart = torch.cat([alone(policy, pair) for pair in pairs])
     torch.testing.assert_close(policy.network(pairs)[0], apart, atol=1e-5, rtol=1e-5)
 

@@ -37,7 +37,14 @@ def rollout(text="x", total=0.0, finished=True, logprobs=(-1.0,), values=(0.0,),
 @pytest.mark.parametrize("group_size", [1, 4])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_reward_rises(tiny, tmp_path, family, group_size):
-    ppo = {"steps": 25, "batch_size": 16, "minibatch_size": 8, "epochs": 2, "group_size": group_size, "temperature": 1.0}
+    ppo = {
+        "steps": 25,
+        "batch_size": 16,
+        "minibatch_size": 8,
+        "epochs": 2,
+        "group_size": group_size,
+        "temperature": 1.0,
+    }
     ppo |= {"learning_rate": 5e-3, "cutoff_penalty": 0, "kl_coef": 0.001, "freeze_embeddings": False}
     rows = train(tmp_path, tiny(family), ppo=ppo)
     assert mean(rows[-4:], "reward") > mean(rows[:4], "reward") + 0.2
@@ -46,7 +53,8 @@ def test_the_reward_rises(tiny, tmp_path, family, group_size):
 def test_a_larger_kl_coefficient_gives_a_smaller_kl(tiny, tmp_path):
     ppo = {"steps": 25, "batch_size": 16, "group_size": 4, "learning_rate": 3e-3, "cutoff_penalty": 0}
     loose, tight = (
-        train(tmp_path, tiny("gpt2"), ppo=ppo | {"kl_coef": coef}, output_dir=tmp_path / str(coef)) for coef in (0.001, 1.0)
+        train(tmp_path, tiny("gpt2"), ppo=ppo | {"kl_coef": coef}, output_dir=tmp_path / str(coef))
+        for coef in (0.001, 1.0)
     )
     assert mean(tight[-8:], "kl") < 0.5 * mean(loose[-8:], "kl")
 
@@ -140,7 +148,9 @@ def test_bf16_stays_near_fp32(tiny, tmp_path, family):
 def test_everything_is_logged_to_the_file_and_to_tensorboard(tiny, tmp_path):
     rows = train(tmp_path, tiny("bart"), ppo={}, tracker="tensorboard")
     names = {"reward", "kl", "metrics/mine", "entropy", "clip_fraction", "explained_variance", "length", "edit_rate"}
-    assert names | {"step", "seconds", "samples"} <= json.loads((tmp_path / "run/ppo/log.jsonl").open().readline()).keys()
+    assert (
+        names | {"step", "seconds", "samples"} <= json.loads((tmp_path / "run/ppo/log.jsonl").open().readline()).keys()
+    )
     board = EventAccumulator(str(tmp_path / "run/ppo/tensorboard")).Reload()
     assert names <= set(board.Tags()["scalars"])
     assert [event.value for event in board.Scalars("reward")] == pytest.approx([row["reward"] for row in rows])

@@ -30,9 +30,13 @@ def test_a_policy_learns_to_copy_a_repeated_trigram_and_stop(tiny, tmp_path, fam
 
     model = (AutoModelForSeq2SeqLM if policy.codec.seq2seq else AutoModelForCausalLM).from_pretrained(folder)
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    inputs = tokenizer(policy.codec.prompt_text(Example(REPEATS)), add_special_tokens=family != "llama", return_tensors="pt")
+    inputs = tokenizer(
+        policy.codec.prompt_text(Example(REPEATS)), add_special_tokens=family != "llama", return_tensors="pt"
+    )
     written = model.generate(**inputs)[0].tolist()
-    assert tuple(written) == (policy.codec.start or policy.codec.prompt(Example(REPEATS))) + policy.codec.completion(REPEATS)
+    assert tuple(written) == (policy.codec.start or policy.codec.prompt(Example(REPEATS))) + policy.codec.completion(
+        REPEATS
+    )
 
 
 def test_the_loss_is_the_mean_over_target_tokens_alone(tiny, tmp_path):
@@ -61,7 +65,11 @@ def test_the_rate_rises_then_falls():
 
 
 def test_long_rows_are_counted_not_cut(tiny, tmp_path, caplog):
-    rows = [{"source": "a", "target": "a"}, {"source": "a " * 200, "target": "a"}, {"source": "a", "target": "a " * 200}]
+    rows = [
+        {"source": "a", "target": "a"},
+        {"source": "a " * 200, "target": "a"},
+        {"source": "a", "target": "a " * 200},
+    ]
     train = jobs.write_rows(tmp_path / "long.jsonl", rows)
     with caplog.at_level(logging.WARNING):
         pipeline.run(jobs.recipe(tmp_path, tiny("bart"), data={"train": train}, sft={}))
@@ -79,7 +87,9 @@ def test_lora_is_exported_merged(tiny, tmp_path, family):
             torch.nn.init.normal_(weight, std=0.05)
     policy.save(tmp_path / "merged")
     pairs = [Pair(*policy.codec.request(Example("the data is bad"))[:2])]
-    live, merged, base = (p.network.eval()(pairs)[0] for p in (policy, Policy.load(tmp_path / "merged"), Policy.load(tiny(family))))
+    live, merged, base = (
+        p.network.eval()(pairs)[0] for p in (policy, Policy.load(tmp_path / "merged"), Policy.load(tiny(family)))
+    )
     torch.testing.assert_close(merged, live, atol=1e-4, rtol=1e-4)
     assert not torch.allclose(merged, base, atol=1e-2)
     pipeline.run(recipe)
@@ -87,7 +97,11 @@ def test_lora_is_exported_merged(tiny, tmp_path, family):
 
 
 def test_scorers_learn_a_style_and_serve_as_metrics(tiny, tmp_path):
-    rows = [{"text": f"{text} {word}", "label": label} for text in jobs.sentences(32) for label, word in [("formal", "QQ"), ("draft", "ZZ")]]
+    rows = [
+        {"text": f"{text} {word}", "label": label}
+        for text in jobs.sentences(32)
+        for label, word in [("formal", "QQ"), ("draft", "ZZ")]
+    ]
     shared = {"data": jobs.write_rows(tmp_path / "style.jsonl", rows), "epochs": 12, "learning_rate": 3e-3}
     scorers = {
         "style": {"kind": "classifier", "model": tiny("encoder"), **shared},
@@ -105,7 +119,9 @@ def test_an_unknown_label_fails_before_its_scorer_is_trained(tiny, tmp_path):
     classes = {label: str(tmp_path / "train.jsonl") for label in ("draft", "formal")}
     settings = jobs.settings(tmp_path, tiny("bart"), ppo={})
     settings["scorers"] = {"style": {"kind": "classifier", "model": tiny("encoder"), "classes": classes}}
-    settings["reward"] = {"style": {"metric": "classifier", "model": str(tmp_path / "run/scorers/style"), "label": "forml"}}
+    settings["reward"] = {
+        "style": {"metric": "classifier", "model": str(tmp_path / "run/scorers/style"), "label": "forml"}
+    }
     with pytest.raises(MorlError, match=r"reward.style.label.*Did you mean 'formal'"):
         pipeline.run(jobs.Recipe.model_validate(settings))
     assert not (tmp_path / "run").exists()

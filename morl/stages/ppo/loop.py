@@ -21,7 +21,7 @@ from morl.stages.inputs import fitting, metric_inputs, policy_options
 from morl.stages.ppo.rollouts import Rollout, describe, penalised_scores, roll_out
 from morl.stages.ppo.update import estimate, optimise
 from morl.training import processes
-from morl.training.engine import Engine, seed_torch
+from morl.training.engine import Engine, reseed
 from morl.training.folders import StageFolder, fingerprint
 from morl.training.run import Run
 
@@ -56,7 +56,7 @@ def run(recipe: Recipe, overwrite: bool = False) -> None:
     settings, stage = recipe.ppo or PPO(), folder(recipe)
     if not processes.on_main(lambda: stage.claim(overwrite)):
         return
-    seed_torch(recipe.seed)
+    reseed(recipe.seed)
     policy, reward = Policy.load(_start(recipe), **policy_options(recipe)), recipe.load_reward()
     codec, network = policy.codec, policy.network
     prompts, dev = (

@@ -32,7 +32,8 @@ def roll_out(
     policy: Policy, reward: Reward, examples: Sequence[Example], decoding: Decoding, seeds: Sequence[Seed] | None = None
 ) -> list[Rollout]:
     requests = [policy.codec.request(example, decoding.max_new_tokens) for example in examples]
-    completions = policy.complete(requests, decoding, seeds)
+    with policy.network.cast_once():
+        completions = policy.complete(requests, decoding, seeds)
     texts = [policy.codec.text(completion.tokens) for completion in completions]
     written = {
         "completions": texts,

@@ -1,0 +1,39 @@
+"""Print the reference half of docs/recipe.md from the schema. A test checks that the page is current."""
+
+from collections.abc import Iterator
+from typing import Literal, get_args, get_origin
+
+from morl.recipe import evaluation, schema, sections
+
+SECTIONS = {
+    "Top level": schema.Recipe,
+    "`data`": schema.Data,
+    "`policy`": schema.PolicySpec,
+    "`scorers.NAME`": schema.Scorer,
+    "`sft`": schema.SFT,
+    "`reward.NAME`": sections.TermSpec,
+    "`ppo`": schema.PPO,
+    "`sft.lora` and `ppo.lora`": sections.Lora,
+    "`evaluate`": evaluation.Evaluate,
+    "`evaluate.decoding`": sections.Decoding,
+    "`hardware`": schema.Hardware,
+    "`deepspeed`": schema.DeepSpeed,
+}
+
+
+def lines() -> Iterator[str]:
+    for title, section in SECTIONS.items():
+        yield from (f"### {title}", "", "| key | default | meaning |", "|---|---|---|")
+        for name, field in section.model_fields.items():
+            if not field.description:
+                continue
+            unset = field.default in (None, {}, []) or isinstance(field.default, sections.Section)
+            default = "required" if field.is_required() else "" if unset else f"`{field.default}`"
+            choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+            listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if len(choices) > 1 else ""
+            yield f"| `{name}` | {default.replace('True', 'true').replace('False', 'false')} | {field.description}{listed} |"
+        yield ""
+
+
+if __name__ == "__main__":
+    print("\n".join(lines()).strip())

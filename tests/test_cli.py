@@ -1,0 +1,195 @@
+"""The commands, as a user types them."""
+
+import json
+import logging
+import subprocess
+import sys
+
+import pytest
+
+from morl.cli.main import main
+from morl.recipe.reading import bundled_names, load_recipe
+from morl.stages import pipeline
+from tests import jobs
+
+
+@pytest.fixture
+def morl(monkeypatch, capfd, tmp_path):
+    """Run a command in this process, and return its status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    log = logging.getLogger("morl")
+
+    def run(*words):
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "argv", ["morl", *map(str, words)])
+            for name, value in {"handlers": [], "propagate": True}.items():
+                patch.setattr(log, name, value)
+            capfd.readouterr()
+            with pytest.raises(SystemExit) as stop:
+                main()
+        return stop.value.code, *capfd.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def shouter(tiny, tmp_path_factory):
+    """A policy that has learnt three rewrites by heart."""
+    folder = tmp_path_factory.mktemp("shouter")
+    texts = ["We test.", "The data is good.", "A bad model."]
+    train = jobs.write_rows(folder / "shouts.jsonl", [{"source": text, "target": text.upper()} for text in texts])
+    pipeline.run(jobs.recipe(folder, tiny("llama"), data={"train": train}, sft={"epochs": 120, "learning_rate": 1e-2}))
+    return folder / "run/sft"
+
+
+def test_help_imports_no_torch():
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "morl", "--help"], capture_output=True, text=True)
+    assert "rewrite" in done.stdout
+    assert "torch" not in done.stderr
+
+
+def test_init_run_score_and_evaluate(morl, tiny, tmp_path):
+    assert morl("init", "mine")[0] == 0
+    assert "overwrites nothing" in morl("init", "mine")[2]
+    small = [
+        f"policy.model={tiny('bart')}",
+        f"reward.fluency.model={tiny('gpt2')}",
+        f"reward.meaning.model={tiny('encoder')}",
+    ]
+    for file in (tmp_path / "mine/data").glob("*.jsonl"):
+        rows = [json.loads(line) for line in file.read_text().splitlines()[:6]]
+        jobs.write_rows(file, [{name: text[:40] for name, text in row.items()} for row in rows])
+    small += ["ppo.steps=1", "ppo.max_new_tokens=4", "evaluate.decoding.max_new_tokens=4"]
+    status, out, _ = morl("run", "mine/recipe.yaml", "--dry-run", *small)
+    assert (status, "kl_coef: 0.03" in out, (tmp_path / "mine/runs").exists()) == (0, True, False)
+
+    status, out, err = morl("run", "mine/recipe.yaml", *small)
+    assert status == 0, err
+    results = json.loads((tmp_path / "mine/runs/first/evaluation/results.json").read_text())
+    assert list(results["systems"]) == ["input", "sft", "ppo", "reference"]
+    assert all(name in out for name in results["systems"])
+    assert "is finished, and is kept" in morl("ppo", "mine/recipe.yaml", *small)[2]
+
+    jobs.write_rows(tmp_path / "rows.jsonl", [{"source": "It is big.", "output": "It is really big."}])
+    status, out, _ = morl("score", "mine/recipe.yaml", *small, "--input", "rows.jsonl", "--output", "scores.jsonl")
+    assert "-2.0000 (-1.0000)" in out
+    assert json.loads((tmp_path / "scores.jsonl").read_text())["metrics"]["length"] == pytest.approx(4 / 3)
+
+
+def test_evaluate_needs_no_recipe(morl, tmp_path, shouter):
+    jobs.write_rows(tmp_path / "test.jsonl", [{"source": "We test.", "target": "WE TEST."}] * 3)
+    (tmp_path / "outputs.txt").write_text("WE TEST.\nno\nno\n")
+    words = [
+        "--data",
+        "test.jsonl",
+        f"ppo={shouter}",
+        "b=outputs.txt",
+        "evaluate.metrics.same={metric: exact_match, against: references}",
+    ]
+    status, _, err = morl("evaluate", *words)
+    assert status == 0, err
+    systems = json.loads((tmp_path / "runs/comparison/evaluation/results.json").read_text())["systems"]
+    assert systems["b"]["same"]["value"] == pytest.approx(systems["ppo"]["same"]["value"] / 3)
+
+
+def test_rewrite_keeps_a_documents_shape(morl, tmp_path, shouter):
+    (tmp_path / "paper.txt").write_text(
+        "\ufeffWe test.\r\n\r\n  A bad model.\r\nThe data is good. A bad model.  The data is good.\r\n"
+    )
+    expected = "WE TEST.\n\n  A BAD MODEL.\nTHE DATA IS GOOD. A BAD MODEL.  THE DATA IS GOOD.\n"
+    assert morl("rewrite", "--policy", shouter, "--input", "paper.txt")[:2] == (0, expected)
+    assert morl("rewrite", "--policy", shouter, "--input", "paper.txt", "--beams", 2)[1] == expected
+
+
+def test_rewrite_reads_stdin_on_two_processes(shouter):
+    done = jobs.morl("rewrite", "--policy", shouter, "--processes", 2, input="We test.\n\nA bad model.\n")
+    assert (done.returncode, done.stdout) == (0, "WE TEST.\n\nA BAD MODEL.\n"), done.stderr
+
+
+def test_rewrite_turns_a_table_into_rows(morl, tmp_path, shouter):
+    (tmp_path / "drafts.csv").write_text("id;draft\n007;We test.\n")
+    assert (
+        morl("rewrite", "--policy", shouter, "--input", "drafts.csv", "--column", "draft", "--output", "out.jsonl")[0]
+        == 0
+    )
+    assert json.loads((tmp_path / "out.jsonl").read_text()) == {"source": "We test.", "id": "007", "output": "WE TEST."}
+
+
+def test_rewrite_loses_no_text(morl, tmp_path, shouter):
+    (tmp_path / "paper.txt").write_text("We test.\n")
+    _, out, err = morl("rewrite", "--policy", shouter, "--input", "paper.txt", "--max-new-tokens", 2)
+    assert out == "We test.\n"
+    assert "line 1: the rewrite reached the token limit" in err
+    assert morl("rewrite", "--policy", shouter, "--input", "paper.txt", "--output", "paper.txt")[0] == 1
+    assert (tmp_path / "paper.txt").read_text() == "We test.\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["run", "quickstrat"], "Did you mean 'quickstart'"),
+        (["run", "recipe.yaml", "ppo.stpes=3"], "Did you mean 'steps'"),
+        (["run", "recipe.yaml", "ppo.group_size=3"], "multiple of group_size"),
+        (["run", "recipe.yaml", "data.train=trian.jsonl"], "trian.jsonl: no such file"),
+        (["run", "recipe.yaml", "reward.mine.metric=blue"], "reward.mine"),
+        (["run", "recipe.yaml", "policy.template=Fix this"], "must contain {source}"),
+        (["run", "recipe.yaml", "policy.model=./no/such/folder"], "no/such/folder"),
+        (["run", "recipe.yaml", "deepspeed.config=missing.json"], "missing.json"),
+        (["ppo", "recipe.yaml", "reward.mine.weight=0"], "weight is not 0"),
+        (["score", "recipe.yaml", "--input", "train.jsonl"], "no 'output' column"),
+        (["rewrite", "--policy", "x", "--temperature", "0"], "--temperature"),
+    ],
+)
+def test_bad_input_gets_one_line(morl, tiny, tmp_path, words, message):
+    jobs.recipe_file(tmp_path, tiny("bart"), sft={}, ppo={})
+    status, _, err = morl(*words, *(["--dry-run"] if "deepspeed" in words[-1] else []))
+    assert (status, len(err.splitlines())) == (1, 1)
+    assert message in err
+    assert not (tmp_path / "run").exists()
+
+
+def test_running_out_of_memory_names_the_settings(morl, tiny, tmp_path):
+    recipe = jobs.recipe_file(tmp_path, tiny("bart"), ppo={"lora": {"rank": 2**48}})
+    assert "hardware.micro_batch_tokens" in morl("ppo", recipe)[2]
+
+
+def test_metrics_are_listed(morl):
+    assert {"bartscore", "perplexity", "sari"} <= set(morl("metrics")[1].split())
+
+
+def test_wandb_gets_the_curves(morl, tiny, tmp_path, monkeypatch):
+    pytest.importorskip("wandb")
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    assert morl("ppo", jobs.recipe_file(tmp_path, tiny("bart"), ppo={}, tracker="wandb"))[0] == 0
+    (record,) = (tmp_path / "run/ppo/wandb").glob("offline-*/*.wandb")
+    assert b"explained_variance" in record.read_bytes()
+
+
+@pytest.mark.parametrize("name", bundled_names())
+def test_every_bundled_recipe_loads(name):
+    recipe = load_recipe(name)
+    assert str(recipe.output_dir) == f"runs/{name}"
+    assert recipe.load_reward().terms
+
+
+@pytest.mark.parametrize(("name", "family"), [("doolittle-bart-large", "bart"), ("doolittle-galactica", "opt")])
+def test_the_papers_recipes_run_on_stand_ins(tiny, tmp_path, name, family):
+    pytest.importorskip("deepspeed")
+    (tmp_path / "data/doolittle").mkdir(parents=True)
+    for seed, file in enumerate(["train.0", "train.1", "dev.0", "dev.1", "test.0", "test.1"]):
+        (tmp_path / "data/doolittle" / file).write_text("\n".join(jobs.sentences(4, seed)))
+    models = {
+        "policy": family,
+        "scorers.formality": "encoder",
+        "scorers.formal_lm": "gpt2",
+        "reward.meaning": "encoder",
+    }
+    models |= {"reward.faithful": "bart", "evaluate.metrics.similarity_to_reference": "encoder"}
+    short = ["sft.epochs=1", "ppo.steps=2", "ppo.max_new_tokens=5", "evaluate.decoding.max_new_tokens=5"]
+    done = jobs.morl("run", name, *(f"{key}.model={tiny(kind)}" for key, kind in models.items()), *short, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    run = tmp_path / "runs" / name
+    assert "ZeRO-2" in (run / "ppo/checkpoints/step-2/state.json").read_text()
+    assert {"style", "fluency", "meaning", "faithful", "sari"} <= json.loads(
+        (run / "evaluation/results.json").read_text()
+    )["systems"]["ppo"].keys()

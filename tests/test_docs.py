@@ -1,0 +1,18 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_recipe_reference_matches_the_schema():
+    lines = runpy.run_path(str(ROOT / "scripts/recipe_reference.py"))["lines"]
+    assert (ROOT / "docs/recipe.md").read_text().endswith("\n".join(lines()))
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
