@@ -18,14 +18,14 @@ scorers:
      epochs: 1, batch_size: 32, learning_rate: 3e-5, freeze_embeddings: true}
 sft: {epochs: 3, batch_size: 16, learning_rate: 5e-5, freeze_embeddings: true}
 reward:
-  style: {metric: classifier, model: "${output_dir}/scorers/formality", label: formal, output: probability}
-  fluency: {metric: log_likelihood, model: distilbert/distilgpt2, per: shorter, weight: 0.6}
-  # Limits, because a weight on meaning would pay the policy for copying.
+  style: {metric: classifier, model: "${output_dir}/scorers/formality", label: formal, output: probability, weight: 3}
+  fluency: {metric: log_likelihood, model: distilbert/distilgpt2, weight: 1}
+  # Limits, because a weight on meaning would pay the policy for copying. Heavier limits would do the same.
   meaning: {metric: similarity, at_least: 0.92, weight: 5}
   overlap: {metric: chrf, at_least: 65, weight: 0.03}
-  length: {metric: length_ratio, at_least: 0.9, at_most: 1.1, weight: 3}
-  repetition: {metric: repetition, at_most: 0, weight: 5}
-ppo: {steps: 60, batch_size: 32, group_size: 4, learning_rate: 2e-5, temperature: 0.8, kl_coef: 0.03, eval_every: 20}
+  length: {metric: length_ratio, at_least: 0.9, at_most: 1.05, weight: 4}
+  repetition: {metric: repetition, at_most: 0, weight: 8}
+ppo: {steps: 80, batch_size: 32, group_size: 4, learning_rate: 2e-5, temperature: 0.8, kl_coef: 0.05, eval_every: 20}
 evaluate:
   metrics:
     judge: {metric: classifier, model: "${output_dir}/scorers/judge", label: formal, output: accuracy}

@@ -4,8 +4,8 @@
 output_dir: runs/doolittle-bart-large
 data:
   # The corpus has pairs only for dev and test, so the paper trains on dev.
-  train: {source: data/doolittle/dev.0, references: data/doolittle/dev.1}
-  test: {source: data/doolittle/test.0, references: data/doolittle/test.1}
+  train: {source: AWF-dataset/paragraph_native_dev.0, references: AWF-dataset/paragraph_native_dev.1}
+  test: {source: AWF-dataset/paragraph_native_test.0, references: AWF-dataset/paragraph_native_test.1}
 policy:
   model: facebook/bart-large
 scorers:
@@ -13,13 +13,13 @@ scorers:
     kind: classifier
     model: FacebookAI/roberta-large
     classes:
-      informal: {path: data/doolittle/train.0, format: lines}
-      formal: {path: data/doolittle/train.1, format: lines}
+      informal: {path: AWF-dataset/paragraph_native_train.0, format: lines}
+      formal: {path: AWF-dataset/paragraph_native_train.1, format: lines}
     learning_rate: 1e-5
   formal_lm:
     kind: language_model
     model: openai-community/gpt2-large
-    data: {path: data/doolittle/train.1, format: lines}
+    data: {path: AWF-dataset/paragraph_native_train.1, format: lines}
     epochs: 1
 sft:
   batch_size: 32

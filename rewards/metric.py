@@ -33,6 +33,7 @@ class Metric:
         needs: The columns that a batch must have.
         bounds: If given, values are clipped to this range, and a blank completion gets its worse
             end without being measured. So a blank never beats a real text.
+        binary: Every row scores 0 or 1, so the corpus score is a proportion.
         pool: From the statistics of any rows to their corpus score.
         model: The hub name or folder of the model behind the metric.
         verify: Raises if the model or a label is wrong. It must not load weights.
@@ -42,6 +43,7 @@ class Metric:
     needs: set[str] = field(default_factory=lambda: {"completions"})
     higher_is_better: bool = True
     bounds: tuple[float, float] | None = None
+    binary: bool = False
     pool: Callable[[np.ndarray], float] = field(default=mean, repr=False)
     model: str | None = None
     verify: Callable[[], object] | None = field(default=None, repr=False)

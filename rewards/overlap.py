@@ -32,7 +32,7 @@ def chrf(against: Against = "sources", word_order: NonNegativeInt = 2, lowercase
 
 def exact_match(against: Against = "sources") -> Metric:
     """1 if the texts are equal apart from spacing. Against the sources, this is the copy rate."""
-    return best_match(against, lambda pairs: [a.split() == b.split() for a, b in pairs], bounds=(0, 1))
+    return best_match(against, lambda pairs: [a.split() == b.split() for a, b in pairs], bounds=(0, 1), binary=True)
 
 
 def edit_distance(against: Against = "sources", unit: Literal["words", "characters"] = "words") -> Metric:

@@ -42,7 +42,8 @@ def classifier(
             label_index(label, names)
 
     bounds = LOGIT_BOUNDS if output == "logit" else (0, 1)
-    return Metric(measure, _needs(label, label_column), bounds=bounds, model=model, verify=verify)
+    needs = _needs(label, label_column)
+    return Metric(measure, needs, bounds=bounds, binary=output == "accuracy", model=model, verify=verify)
 
 
 def cloze(
@@ -72,7 +73,8 @@ def cloze(
 
         mask_tokens(checkpoint, template, labels)
 
-    return Metric(measure, _needs(label, label_column), bounds=(0, 1), model=model, verify=verify)
+    needs = _needs(label, label_column)
+    return Metric(measure, needs, bounds=(0, 1), binary=output == "accuracy", model=model, verify=verify)
 
 
 def reward_model(model: str, context: Literal["sources", "prompts", "none"] = "sources", **runtime: Any) -> Metric:

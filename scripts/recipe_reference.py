@@ -29,9 +29,10 @@ def lines() -> Iterator[str]:
                 continue
             unset = field.default in (None, {}, []) or isinstance(field.default, sections.Section)
             default = "required" if field.is_required() else "" if unset else f"`{field.default}`"
+            default = default.lower() if isinstance(field.default, bool) else default
             choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
             listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if len(choices) > 1 else ""
-            yield f"| `{name}` | {default.replace('True', 'true').replace('False', 'false')} | {field.description}{listed} |"
+            yield f"| `{name}` | {default} | {field.description}{listed} |"
         yield ""
 
 

@@ -175,9 +175,9 @@ def test_every_bundled_recipe_loads(name):
 @pytest.mark.parametrize(("name", "family"), [("doolittle-bart-large", "bart"), ("doolittle-galactica", "opt")])
 def test_the_papers_recipes_run_on_stand_ins(tiny, tmp_path, name, family):
     pytest.importorskip("deepspeed")
-    (tmp_path / "data/doolittle").mkdir(parents=True)
+    (tmp_path / "AWF-dataset").mkdir()
     for seed, file in enumerate(["train.0", "train.1", "dev.0", "dev.1", "test.0", "test.1"]):
-        (tmp_path / "data/doolittle" / file).write_text("\n".join(jobs.sentences(4, seed)))
+        (tmp_path / f"AWF-dataset/paragraph_native_{file}").write_text("\n".join(jobs.sentences(4, seed)))
     models = {
         "policy": family,
         "scorers.formality": "encoder",

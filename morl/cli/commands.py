@@ -46,14 +46,15 @@ def _recipe(arguments: Namespace) -> Recipe:
             raise MorlError("give a recipe, or --data FILE and systems as NAME=DIR or NAME=FILE")
         name, overrides = None, ["output_dir=runs/comparison", *filter(None, [name]), *overrides]
     if test is not None:
-        settings = Recipe.model_fields
-        overrides = [
-            word
-            if word.split("=")[0].split(".")[0] in settings and not word.startswith(("sft=", "ppo="))
-            else f"evaluate.systems.{word}"
-            for word in [f"data.test={test}", *overrides]
-        ]
+        overrides = [f"data.test={test}", *map(_system_or_setting, overrides)]
     return load_recipe(name, overrides)
+
+
+def _system_or_setting(word: str) -> str:
+    """NAME=PATH is a system, even if it is called `sft` or `ppo`. `seed=1` and `sft.epochs=1` are settings."""
+    key = word.split("=")[0]
+    is_setting = key.split(".")[0] in Recipe.model_fields and key not in ("sft", "ppo")
+    return word if is_setting else f"evaluate.systems.{word}"
 
 
 def run_stages(recipe: Recipe, arguments: Namespace) -> None:
@@ -109,6 +110,5 @@ def init(folder: Path) -> None:
 def list_metrics() -> None:
     for entry in rewards.catalog():
         options = ", ".join(f"{name}={default}" for name, default in entry["options"].items())
-        print(
-            f"{entry['name']}  [{entry['range']}; {entry['direction']}]\n    {entry['summary']}\n    options: {options or 'none'}"
-        )
+        print(f"{entry['name']}  [{entry['range']}; {entry['direction']}]")
+        print(f"    {entry['summary']}\n    options: {options or 'none'}")

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr, stdtrit
+from scipy.special import ndtr, ndtri, stdtrit
 
 Statistics = NDArray[np.float64]  # [rows, k]
 Rows = NDArray[np.intp]
@@ -22,12 +22,13 @@ class Measurement:
 
     runs: Sequence[Statistics]
     aggregate: Callable[[Statistics], float]
+    binary: bool = False
 
     def __len__(self) -> int:
         return len(self.runs[0])
 
     def select(self, rows: Rows) -> "Measurement":
-        return Measurement([run.take(rows, axis=0) for run in self.runs], self.aggregate)
+        return Measurement([run.take(rows, axis=0) for run in self.runs], self.aggregate, self.binary)
 
     def run_values(self) -> list[float]:
         return [float(self.aggregate(run)) for run in self.runs]
@@ -40,11 +41,18 @@ def interval(scores: Measurement, resamples: int, seed: int) -> tuple[float, flo
     """A 95% bootstrap interval over rows, or None for a single row.
 
     Plain percentiles are too narrow on small test sets, so they are widened as a t interval
-    widens a normal one (the "expanded percentile" interval).
+    widens a normal one (the "expanded percentile" interval). A proportion gets Wilson's interval,
+    since near 0 or 1 its resamples hardly vary.
     """
     rows = len(scores)
     if rows < 2:
         return None
+    if scores.binary and (len(scores.runs) == 1 or scores.value() in (0, 1)):
+        share, pull = scores.value(), ndtri(ALPHA / 2) ** 2 / rows
+        centre, half = share + pull / 2, np.sqrt(pull * (share * (1 - share) + pull / 4))
+        return float(np.clip((centre - half) / (1 + pull), 0, share)), float(
+            np.clip((centre + half) / (1 + pull), share, 1)
+        )
     random = np.random.default_rng(seed)
     values = [scores.select(random.integers(rows, size=rows)).value() for _ in range(resamples)]
     tail = ndtr(np.sqrt(rows / (rows - 1)) * stdtrit(rows - 1, ALPHA / 2))

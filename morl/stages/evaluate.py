@@ -194,7 +194,7 @@ def _score(
             if processes.is_main():
                 log.warning(f"{error}. That cell is left empty.")
             continue
-        system.scores[name] = Measurement(runs, metric.aggregate)
+        system.scores[name] = Measurement(runs, metric.aggregate, metric.binary)
         system.row_values[name] = [metric.row_values(run).tolist() for run in runs]
 
 

@@ -1,10 +1,11 @@
 """Run a recipe's stages in order, after checking all of them."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
+from types import ModuleType
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -21,11 +22,8 @@ from rewards import RewardError
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class Stage:
-    check: Callable[[], None]
-    folder: Callable[[], StageFolder]
-    run: Callable[..., None]
+Stage = tuple[ModuleType, tuple[Any, ...]]
+"""A module with `check`, `folder` and `run`, and their arguments."""
 
 
 def stages_of(recipe: Recipe) -> list[str]:
@@ -47,21 +45,21 @@ def check(recipe: Recipe, wanted: Collection[str], overwrite: bool = False) -> N
     if recipe.deepspeed:
         zero.read_config(recipe.deepspeed)
     stages = _training(recipe, wanted)
-    for stage in stages:
-        stage.check()
+    for stage, arguments in stages:
+        stage.check(*arguments)
     for setting, spec in _metrics(recipe, wanted).items():
         with _about(setting):
             scorers.check_metric(recipe, setting, spec)
     if "evaluate" in wanted:
         evaluate.check(recipe)
     if not overwrite:
-        for stage in stages:
-            stage.folder().check()
+        for stage, arguments in stages:
+            stage.folder(*arguments).check()
     if "evaluate" in wanted:
         # A policy that another recipe made must not be reported as this one's.
-        for name, module in {"sft": sft, "ppo": ppo}.items():
+        for name, stage in {"sft": sft, "ppo": ppo}.items():
             if getattr(recipe, name) and name not in wanted and (recipe.output_dir / name).exists():
-                module.folder(recipe).check()
+                stage.folder(recipe).check()
 
 
 def run(recipe: Recipe, wanted: Collection[str] | None = None, overwrite: bool = False) -> None:
@@ -70,13 +68,13 @@ def run(recipe: Recipe, wanted: Collection[str] | None = None, overwrite: bool =
     processes.start(recipe.deepspeed is not None and bool(_training(recipe, wanted)))
     processes.on_main(lambda: check(recipe, wanted, overwrite))
     with _locked(recipe):
-        for stage in _training(recipe, wanted):
-            folder = stage.folder()
+        for stage, arguments in _training(recipe, wanted):
+            folder = stage.folder(*arguments)
             if processes.on_main(partial(_is_current, folder)):
                 log.info(f"{folder.path} is finished, and is kept.")
                 continue
             processes.on_main(partial(_save_recipe, recipe))
-            stage.run(overwrite=overwrite)
+            stage.run(*arguments, overwrite=overwrite)
             log.info(f"Wrote {folder.path}.")
         if "evaluate" in wanted:
             evaluate.run(recipe)
@@ -108,14 +106,11 @@ def _training(recipe: Recipe, wanted: Collection[str]) -> list[Stage]:
     for setting, spec in _metrics(recipe, wanted).items():
         with _about(setting):
             used.add(scorers.behind(recipe, spec.load()))
-    stages = [
-        Stage(*(partial(part, recipe, name) for part in (scorers.check, scorers.folder, scorers.run)))
-        for name in recipe.scorers
-        if "scorers" in wanted or name in used
-    ]
-    needed = {sft: "sft" in wanted or ("ppo" in wanted and recipe.sft), ppo: "ppo" in wanted}
-    for module in filter(needed.get, needed):
-        stages.append(Stage(*(partial(part, recipe) for part in (module.check, module.folder, module.run))))
+    stages: list[Stage] = [(scorers, (recipe, name)) for name in recipe.scorers if "scorers" in wanted or name in used]
+    if "sft" in wanted or ("ppo" in wanted and recipe.sft):
+        stages.append((sft, (recipe,)))
+    if "ppo" in wanted:
+        stages.append((ppo, (recipe,)))
     return stages
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 from rich.console import Console
+from rich.markup import escape
 from rich.table import Table
 from rich.text import Text
 
@@ -29,7 +30,7 @@ def run(recipe: Recipe, source: Path, target: Path | None = None) -> None:
     outputs = [str(row.columns["output"]) for row in rows]
     scores = reward.score(**{"prompts": [row.source for row in rows]} | data.as_batch(rows) | {"completions": outputs})
 
-    table = Table("row", "output", *map(Text, scores.values), "total", box=None)
+    table = Table("row", "output", *map(escape, scores.values), "total", box=None)
     table.caption = "Each cell has the metric's value, then in brackets what it adds to the total."
     for row, output in enumerate(outputs):
         cells = (_cell(values[row], scores.contributions[name][row]) for name, values in scores.values.items())

@@ -64,7 +64,7 @@ class Run:
 
     def log(self, row: dict[str, Any]) -> None:
         row = {"step": self.step, "seconds": time.perf_counter() - self._began, **row}
-        processes.on_main(lambda: self._journal and self._journal.write(row))
+        processes.on_main(lambda: self._journal.write(row) if self._journal else None)
 
     def keep(self, save: Callable[[Path], None]) -> None:
         """Make the model as it is now the one to export."""
@@ -129,7 +129,7 @@ class Run:
 
         def seal() -> None:
             assert self._journal
-            saved = {"layout": self.engine.layout, "state": self.state, "export": self._export}
+            saved: dict[str, Any] = {"layout": self.engine.layout, "state": self.state, "export": self._export}
             saved |= {"version": folders.VERSION, "log_size": self._journal.sync()}
             (draft / "state.json").write_text(json.dumps(saved))
             folders.commit(path)

@@ -61,6 +61,15 @@ def test_intervals_cover_the_truth_95_percent_of_the_time(kind):
     assert 0.93 <= coverage(kind, *KINDS[kind]) <= 0.97
 
 
+@pytest.mark.parametrize("truth", [0.7, 0.98])
+def test_a_proportions_interval_covers_the_truth_even_near_one(truth):
+    ends = [interval(Measurement([np.c_[np.arange(ROWS) < right]], mean, True), 0, 0) for right in range(ROWS + 1)]
+    share = stats.binom.pmf(range(ROWS + 1), ROWS, truth) @ [low <= truth <= high for low, high in ends]
+    print(f"proportion near {truth}: coverage {share:.1%}")
+    assert 0.93 <= share <= 0.97
+    assert ends[-1] == pytest.approx(stats.binomtest(ROWS, ROWS).proportion_ci(method="wilson"))
+
+
 def test_intervals_fall_only_a_little_short_on_a_heavy_tailed_mean():
     assert coverage("heavy-tailed mean", lambda random: random.lognormal(5, 1, ROWS), mean, np.exp(5.5)) >= 0.9
 

@@ -102,9 +102,9 @@ def run(recipe: Recipe, overwrite: bool = False) -> None:
         queue = _shuffled(prompts, recipe.seed, skip=training.step * groups)
         for step in training:
             examples = [example for example in islice(queue, groups) for _ in range(settings.group_size)]
-            jobs = [(example, (recipe.seed, SAMPLES, step, index)) for index, example in enumerate(examples)]
+            seeds: list[Seed] = [(recipe.seed, SAMPLES, step, index) for index in range(len(examples))]
             with engine.whole():
-                rollouts = processes.sharded(sample, jobs)
+                rollouts = processes.sharded(sample, list(zip(examples, seeds, strict=True)))
             scores = penalised_scores(rollouts, settings.cutoff_penalty)
             batch, estimates = estimate(rollouts, scores, state["kl_coef"], settings)
             rng = np.random.default_rng((recipe.seed, MINIBATCHES, step))
