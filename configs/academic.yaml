@@ -12,20 +12,24 @@ scorers:
   formality:
     {kind: classifier, model: distilbert/distilbert-base-uncased, data: data/smith/style.jsonl,
      epochs: 1, batch_size: 32, freeze_embeddings: true}
+  formal_lm:
+    {kind: language_model, model: distilbert/distilgpt2, data: data/smith/style.jsonl, label: formal,
+     epochs: 1, batch_size: 32, learning_rate: 2e-4, freeze_embeddings: true}
   # The judge is another model, trained on other rows, and is never a reward.
   judge:
     {kind: classifier, model: FacebookAI/roberta-base, data: data/smith/style_judge.jsonl,
      epochs: 1, batch_size: 32, learning_rate: 3e-5, freeze_embeddings: true}
 sft: {epochs: 3, batch_size: 16, learning_rate: 5e-5, freeze_embeddings: true}
 reward:
-  style: {metric: classifier, model: "${output_dir}/scorers/formality", label: formal, output: probability, weight: 3}
-  fluency: {metric: log_likelihood, model: distilbert/distilgpt2, weight: 1}
+  style: {metric: classifier, model: "${output_dir}/scorers/formality", label: formal, output: probability, weight: 2.5}
+  fluency: {metric: log_likelihood, model: "${output_dir}/scorers/formal_lm", per: shorter, weight: 1}
   # Limits, because a weight on meaning would pay the policy for copying. Heavier limits would do the same.
-  meaning: {metric: similarity, at_least: 0.92, weight: 5}
-  overlap: {metric: chrf, at_least: 65, weight: 0.03}
-  length: {metric: length_ratio, at_least: 0.9, at_most: 1.05, weight: 4}
+  meaning: {metric: similarity, at_least: 0.92, weight: 6}
+  overlap: {metric: chrf, at_least: 75, weight: 0.03}
+  # With room to grow, the policy opens sentences with "For example,", which both scorers like.
+  length: {metric: length_ratio, at_least: 0.9, at_most: 1.0, weight: 3}
   repetition: {metric: repetition, at_most: 0, weight: 8}
-ppo: {steps: 80, batch_size: 32, group_size: 4, learning_rate: 2e-5, temperature: 0.8, kl_coef: 0.05, eval_every: 20}
+ppo: {steps: 80, batch_size: 32, group_size: 4, learning_rate: 1e-5, temperature: 0.7, kl_coef: 0.05, eval_every: 20}
 evaluate:
   metrics:
     judge: {metric: classifier, model: "${output_dir}/scorers/judge", label: formal, output: accuracy}

@@ -18,14 +18,16 @@ sft:
   learning_rate: 1e-4
   freeze_embeddings: true
 reward:
-  fluency: {metric: log_likelihood, model: distilbert/distilgpt2, per: shorter, weight: 5}
-  overlap: {metric: chrf, at_least: 88, weight: 0.1}
+  # Editors change little here, so fluency within limits alone teaches the policy to copy. SARI pays for their edits.
+  sari: {metric: sari, weight: 0.1}
+  fluency: {metric: log_likelihood, model: distilbert/distilgpt2, per: shorter, weight: 2}
   facts: {metric: preservation, at_least: 1, weight: 1}
-  length: {metric: length_ratio, at_least: 0.95, at_most: 1.05, weight: 10}
-  repetition: {metric: repetition, at_most: 0.01, weight: 20}
-ppo: {steps: 30, batch_size: 8, group_size: 4, learning_rate: 1e-5, temperature: 0.8, kl_coef: 0.01, eval_every: 10}
+  length: {metric: length_ratio, at_least: 0.95, at_most: 1.05, weight: 3}
+  repetition: {metric: repetition, at_most: 0.01, weight: 3}
+ppo: {steps: 24, batch_size: 8, group_size: 4, learning_rate: 2e-5, temperature: 1.0, kl_coef: 0.01, eval_every: 8}
 evaluate:
   metrics:
     bleu: {metric: bleu, against: references}
-    sari: {metric: sari}
+    gleu: {metric: gleu}
     similarity: {metric: similarity}
+    edits: {metric: edit_distance}
