@@ -26,13 +26,13 @@ sft: {epochs: 1, batch_size: 8, learning_rate: 1e-4, freeze_embeddings: true}
 reward:
   # The paper's four.
   style: {metric: classifier, model: "${output_dir}/scorers/formality", label: formal, weight: 0.5}
-  fluency: {metric: perplexity, model: "${output_dir}/scorers/formal_lm", weight: 0.003}
+  fluency: {metric: perplexity, model: "${output_dir}/scorers/formal_lm", weight: 0.01}
   meaning: {metric: similarity, at_least: 0.92, weight: 5}
-  faithful: {metric: bartscore, model: facebook/bart-base, weight: 0.1}
+  faithful: {metric: bartscore, model: facebook/bart-base, weight: 0.05}
   # Without these, padding and repeating are the cheapest ways to lower perplexity.
   length: {metric: length_ratio, at_least: 0.85, at_most: 1.05, weight: 5}
   repetition: {metric: repetition, at_most: 0, weight: 5}
-ppo: {steps: 24, batch_size: 16, group_size: 4, learning_rate: 1e-5, eval_every: 12, save_every: 24}
+ppo: {steps: 30, batch_size: 16, group_size: 4, learning_rate: 2e-5, temperature: 1.0, eval_every: 15, save_every: 30}
 evaluate:
   # None of these is in the reward.
   metrics:

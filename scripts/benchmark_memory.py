@@ -13,7 +13,10 @@ def main(name: str, *overrides: str) -> None:
     recipe = load_recipe(name, overrides)
     assert recipe.ppo, "the recipe has no ppo section"
     log, fifth = recipe.output_dir / "ppo/log.jsonl", recipe.ppo.steps / 5
-    job, peaks = psutil.Popen([sys.executable, "-m", "morl", "ppo", name, *overrides], stdout=subprocess.DEVNULL), [0] * 5
+    job, peaks = (
+        psutil.Popen([sys.executable, "-m", "morl", "ppo", name, *overrides], stdout=subprocess.DEVNULL),
+        [0] * 5,
+    )
     while job.poll() is None:
         if log.exists():
             part = min(int(log.read_bytes().count(b"\n") / fifth), 4)

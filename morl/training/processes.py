@@ -29,6 +29,10 @@ def start(deepspeed: bool = False) -> None:
     deepspeed = deepspeed or enabled("ACCELERATE_USE_DEEPSPEED")
     if deepspeed and find_spec("deepspeed") is None:
         raise MorlError('this job needs DeepSpeed. Install it from your clone of MORL: pip install ".[deepspeed]"')
+    cpu = device().type == "cpu"
+    if cpu:
+        # transformers imports DeepSpeed wherever it is installed, and it would warn that it found no GPU.
+        os.environ.setdefault("DS_ACCELERATOR", "cpu")
     if distributed.is_initialized():
         return
     if "WORLD_SIZE" not in os.environ:
@@ -40,11 +44,8 @@ def start(deepspeed: bool = False) -> None:
         os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
     from accelerate import PartialState
 
-    cpu = device().type == "cpu"
     if deepspeed:
         os.environ.update(ACCELERATE_USE_DEEPSPEED="true", ACCELERATE_USE_CPU="false")
-        if cpu:
-            os.environ["DS_ACCELERATOR"] = "cpu"
     backend = {"backend": "gloo"} if cpu else {}
     state = PartialState(cpu=cpu and not deepspeed, timeout=timedelta(hours=2), **backend)
     if state.num_processes != int(os.environ["WORLD_SIZE"]):
