@@ -129,6 +129,8 @@ class Checkpoint:
         if kind not in self._held:
             import torch
 
+            from rewards.neural.linear import quicken
+
             device = self.device or ("cuda" if torch.cuda.is_available() else "cpu")
             if device == "cuda":
                 device = f"cuda:{torch.cuda.current_device()}"
@@ -136,7 +138,7 @@ class Checkpoint:
             model = _LOADED.get(key)
             if model is None:
                 with _apart_from_training():
-                    model = _LOADED[key] = load(device).eval().requires_grad_(False)
+                    model = _LOADED[key] = quicken(load(device).eval().requires_grad_(False))
             self._held[kind] = model
         return self._held[kind]
 

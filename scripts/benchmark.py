@@ -18,6 +18,7 @@ from pathlib import Path
 
 import torch
 from rapidfuzz.distance import Levenshtein
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from morl import data
 from morl.cli.launch import reuse_memory
@@ -69,7 +70,7 @@ def ppo(arguments: argparse.Namespace, rows: list[Example], work: Path) -> None:
     settings = {"steps": arguments.repeats + 1, "batch_size": len(rows), "minibatch_size": len(rows) // 2, "epochs": 2}
     settings |= {
         "learning_rate": 1e-6,
-        "temperature": 1.0,
+        "temperature": 0.8,
         "max_new_tokens": max(codec.request(row).limit for row in rows),
     }
     (work / "prompts.json").write_text(json.dumps([{"source": row.source} for row in rows]))
@@ -127,7 +128,9 @@ def rewrite(arguments: argparse.Namespace, rows: list[Example], _: Path) -> None
     """Greedy search against `generate`, which gets batches sorted by length."""
     reuse_memory()
     policy = Policy.load(arguments.policy)
-    codec, model = policy.codec, policy.network.model
+    codec = policy.codec
+    family = AutoModelForSeq2SeqLM if codec.seq2seq else AutoModelForCausalLM
+    model = family.from_pretrained(arguments.policy, dtype=torch.float32).to(policy.network.device)
     requests = sorted((codec.request(row) for row in rows), key=lambda request: len(request.prompt))
 
     def theirs(size: int) -> list[str]:
@@ -174,7 +177,7 @@ def main() -> None:
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 32], help="for rewrite")
     parser.add_argument("--tokenizer", default="facebook/bart-base", help="the policy's base model, for the peer")
     parser.add_argument("--peer", type=Path, default=HERE.parent / ".peers/trl-0.11.4", help="the peer's environment")
-    parser.add_argument("--peer-batch", type=int, default=32, help="rows that the peer generates together")
+    parser.add_argument("--peer-batch", type=int, default=16, help="rows that the peer generates together")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         {"ppo": ppo, "rewrite": rewrite}[arguments.work](

@@ -25,6 +25,6 @@ def test_smith_is_split_into_the_files_that_the_recipe_reads(tmp_path):
         (tmp_path / f"{part}.src").write_text("".join(f"{part} {n} {'<*>' * (n < 10)}\n" for n in range(2500)))
         (tmp_path / f"{part}.tgt").write_text("".join(f"The {part} {n}.\n" for n in range(2500)))
     runpy.run_path(str(ROOT / "scripts/prepare_smith.py"))["main"](tmp_path, tmp_path / "data/smith")
-    files = re.findall(r"data/smith/\w+\.jsonl", (ROOT / "configs/academic.yaml").read_text())
+    files = set(re.findall(r"data/smith/\w+\.jsonl", (ROOT / "configs/academic.yaml").read_text()))
     sources = [row.source for file in files for row in data.read(tmp_path / file)]
     assert len(set(sources)) == len(sources) == 4980 + 3200

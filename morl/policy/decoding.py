@@ -20,7 +20,7 @@ from morl.policy.packing import padded
 Seed = Sequence[int]
 
 # What a pass costs however few tokens it holds, in tokens: reading the weights, and on a GPU launching kernels.
-PASS_OVERHEAD = {"cpu": 40, "other": 1000}
+PASS_OVERHEAD = {"cpu": 24, "other": 1000}
 # Copying and reading this many cached tokens costs about as much as computing one.
 CACHE_PARITY = 80
 MOST_LOGITS = 2048

@@ -62,7 +62,8 @@ class Network(nn.Module):
         for prompt, feed in zip(prompts, feeds, strict=True):
             groups.setdefault(prompt, []).append(feed)
         trees = [Tree.of(group) for group in groups.values()]
-        rows = deal([len(tree.tokens) for tree in trees])
+        sizes = [len(tree.tokens) for tree in trees]
+        rows = deal(sizes, [len(prompt) for prompt in groups]) if self.start else deal(sizes)
         layout = Layout(trees, rows, self.device)
         inputs = {"ids": layout.ids, "positions": layout.positions, "mask": layout.causal_mask(self.model.dtype)}
         if self.start:

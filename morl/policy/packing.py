@@ -10,7 +10,7 @@ from torch import Tensor
 from morl.policy.codec import Tokens
 
 # Attention over this many tokens costs a token about as much as all its linear layers do.
-ATTENTION_PARITY = 3000
+ATTENTION_PARITY = 4000
 
 
 @dataclass
@@ -40,8 +40,12 @@ class Tree:
         return tree
 
 
-def deal(sizes: Sequence[int]) -> list[list[int]]:
-    """Deal items into rows. More rows mean more padding, and fewer mean more attention that is masked out."""
+def deal(*stacks: Sequence[int]) -> list[list[int]]:
+    """Deal items into rows, given their sizes in each stack (a decoder, an encoder) that will use those rows.
+
+    More rows mean more padding, and fewer mean more attention that is masked out.
+    """
+    sizes = [sum(parts) for parts in zip(*stacks, strict=True)]
     largest_first = sorted(range(len(sizes)), key=lambda item: -sizes[item])
 
     def dealt(count: int) -> tuple[float, list[list[int]]]:
@@ -49,8 +53,8 @@ def deal(sizes: Sequence[int]) -> list[list[int]]:
         for item in largest_first:
             load, items = rows[0]
             heapq.heapreplace(rows, (load + sizes[item], [*items, item]))
-        width = max(load for load, _ in rows)
-        return count * width * (1 + width / ATTENTION_PARITY), [items for _, items in rows]
+        widths = [max(sum(stack[item] for item in items) for _, items in rows) for stack in stacks]
+        return count * sum(width * (1 + width / ATTENTION_PARITY) for width in widths), [items for _, items in rows]
 
     return min(dealt(count) for count in {*range(1, min(len(sizes), 32) + 1), len(sizes)})[1]
 

@@ -20,6 +20,7 @@ from morl.policy.network import Network
 from morl.recipe.sections import Decoding, Lora, Optimisation
 from morl.training import processes
 from morl.training.pretrained import open_pretrained
+from rewards.neural.linear import quicken
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Policy:
             ends = weights.generation_config.eos_token_id
             codec.stops |= set(ends) if isinstance(ends, list) else set()
         weights.generation_config = codec.generation_config()
-        return cls(Network(weights, codec.start).to(processes.device()).eval(), codec)
+        return cls(Network(quicken(weights), codec.start).to(processes.device()).eval(), codec)
 
     def choose_trainable(self, settings: Optimisation, lora: Lora | None) -> None:
         if lora:

@@ -6,6 +6,8 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from rewards.neural.linear import Linear, linear
+
 _HAS_PLAIN_HEAD: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
 
 
@@ -36,7 +38,7 @@ def _in_slices(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Ten
     totals = []
     for start in range(0, len(weight), step):
         part = slice(start, start + step)
-        logits = torch.nn.functional.linear(hidden, weight[part], None if bias is None else bias[part]).float()
+        logits = linear(hidden, weight[part], None if bias is None else bias[part]).float()
         peak = logits.amax(1, keepdim=True)
         totals.append(logits.sub_(peak).exp_().sum(1).log_() + peak[:, 0])
     chosen = (hidden.float() * weight[targets].float()).sum(1)
@@ -57,7 +59,7 @@ def _has_plain_head(model: Any) -> bool:
     """Whether the logits are the head's output as it is. Gemma caps them, Cohere scales them."""
     if model not in _HAS_PLAIN_HEAD:
         head = model.get_output_embeddings()
-        plain = type(head) is torch.nn.Linear
+        plain = type(head) is Linear
         if plain:
             ids = torch.arange(4, device=model.device)[None]
             decoder = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}

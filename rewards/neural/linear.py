@@ -1,0 +1,70 @@
+"""Linear layers that run faster on a CPU in fp32.
+
+torch sends these to MKL, which is slow when a layer has few rows of input or a vocabulary of outputs: decoding,
+scoring sentences, and every model's last layer. oneDNN ships with torch too, and is up to twice as fast there.
+"""
+
+import platform
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+AVAILABLE = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
+SMALLEST_WEIGHT = 2**17
+MOST_ROWS = 512
+VOCABULARY = 2**14
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(rows, weight)
+        return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (rows, weight), (to_rows, to_weight, to_bias) = context.saved_tensors, context.needs_input_grad
+        flat = gradient.flatten(0, -2)
+        return (
+            gradient @ weight if to_rows else None,
+            flat.T @ rows.flatten(0, -2) if to_weight else None,
+            flat.sum(0) if to_bias else None,
+        )
+
+
+def _pays(rows: Tensor, weight: Tensor) -> bool:
+    plain = AVAILABLE and rows.is_cpu and rows.dtype == weight.dtype == torch.float32
+    if not plain or weight.numel() < SMALLEST_WEIGHT or rows.ndim < 2 or torch.is_autocast_enabled("cpu"):
+        return False
+    return 0 < rows.numel() // rows.shape[-1] <= MOST_ROWS or (rows.numel() > 0 and len(weight) >= VOCABULARY)
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`torch.nn.functional.linear`, equal to within rounding."""
+    return _Product.apply(rows, weight, bias) if _pays(rows, weight) else nn.functional.linear(rows, weight, bias)
+
+
+class Linear(nn.Linear):
+    def forward(self, rows: Tensor) -> Tensor:
+        return linear(rows, self.weight, self.bias)
+
+
+class Transposed(Conv1D):
+    """GPT-2's layers, which store the transpose of a weight."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return linear(rows, self.weight.T, self.bias)
+
+
+def quicken(model: Any) -> Any:
+    """Have a model's plain layers use `linear`. Its weights and their names stay as they are."""
+    for layer in model.modules():
+        if type(layer) is nn.Linear:
+            layer.__class__ = Linear
+        elif type(layer) is Conv1D and not layer.weight.requires_grad:
+            # oneDNN needs the other layout in memory, which an optimiser and safetensors would refuse.
+            layer.weight.data = layer.weight.T.contiguous().T
+            layer.__class__ = Transposed
+    return model

@@ -1,0 +1,25 @@
+import copy
+
+import pytest
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from rewards.neural.linear import quicken
+
+
+@pytest.mark.parametrize("shape", [(1,), (3, 5), (600,), (2, 0)])
+@pytest.mark.parametrize("kind", ["bias", "no bias", "transposed"])
+def test_quickened_layers_give_the_same_outputs_and_gradients(kind, shape):
+    torch.manual_seed(0)
+    plain = (
+        Conv1D(512, 256).requires_grad_(False)
+        if kind == "transposed"
+        else torch.nn.Linear(256, 512, bias=kind == "bias")
+    )
+    quick = quicken(copy.deepcopy(plain))
+    rows = torch.randn(*shape, 512)[..., ::2].requires_grad_()
+    with torch.no_grad():
+        torch.testing.assert_close(quick(rows), plain(rows))
+    trained = lambda layer: [weight for weight in layer.parameters() if weight.requires_grad]  # noqa: E731
+    gradients = (torch.autograd.grad(m(rows).sin().sum(), [rows, *trained(m)]) for m in (quick, plain))
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
