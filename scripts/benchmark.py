@@ -65,7 +65,9 @@ def spread(seconds: list[float]) -> str:
 
 
 def ppo(arguments: argparse.Namespace, rows: list[Example], work: Path) -> None:
-    """A value head, two epochs of two minibatches, the paper's four metrics, and the same prompts at each step."""
+    """Two epochs of two minibatches, the paper's four metrics, and the same prompts at each step."""
+    prompts = rows[: len(rows) // arguments.group_size]
+    rows = [row for row in prompts for _ in range(arguments.group_size)]
     codec, precision = Codec(arguments.policy), resolve_precision(Hardware())
     settings = {"steps": arguments.repeats + 1, "batch_size": len(rows), "minibatch_size": len(rows) // 2, "epochs": 2}
     settings |= {
@@ -73,7 +75,7 @@ def ppo(arguments: argparse.Namespace, rows: list[Example], work: Path) -> None:
         "temperature": 0.8,
         "max_new_tokens": max(codec.request(row).limit for row in rows),
     }
-    (work / "prompts.json").write_text(json.dumps([{"source": row.source} for row in rows]))
+    (work / "prompts.json").write_text(json.dumps([{"source": row.source} for row in prompts]))
     terms = {
         "style": {"metric": "classifier", "label": "POSITIVE", "weight": 0.01},
         "fluency": {"metric": "perplexity", "weight": 0.005},
@@ -86,7 +88,7 @@ def ppo(arguments: argparse.Namespace, rows: list[Example], work: Path) -> None:
         "data": {"prompts": str(work / "prompts.json")},
         "policy": {"model": arguments.policy},
         "reward": {name: term | {"model": METRICS[name], "dtype": dtype} for name, term in terms.items()},
-        "ppo": settings,
+        "ppo": settings | {"group_size": arguments.group_size},
     }
     job = {
         "policy": arguments.policy,
@@ -173,6 +175,7 @@ def main() -> None:
     parser.add_argument("--policy", required=True, help="a trained policy's folder")
     parser.add_argument("--data", required=True, help="its first rows are the prompts")
     parser.add_argument("--rows", type=int, default=32)
+    parser.add_argument("--group-size", type=int, default=1, help="for ppo: samples of each prompt among the rows")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 32], help="for rewrite")
     parser.add_argument("--tokenizer", default="facebook/bart-base", help="the policy's base model, for the peer")
