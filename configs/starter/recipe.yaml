@@ -1,5 +1,5 @@
 # morl run recipe.yaml
-# About five minutes on two CPU cores. `--dry-run` prints every setting, and `morl metrics` lists the metrics.
+# `--dry-run` prints every setting, and `morl metrics` lists the metrics.
 output_dir: ${recipe_dir}/runs/first
 data:
   # Rows have `source`, and `target` or `references`. CSV, TSV and Parquet work too.
