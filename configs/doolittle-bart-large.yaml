@@ -41,6 +41,7 @@ ppo:
   temperature: 1.0
   kl_coef: 0.2
   kl_target: 6
+  group_size: 1
   freeze_embeddings: false
 evaluate:
   decoding: {method: beam, beams: 4}

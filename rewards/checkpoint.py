@@ -99,13 +99,7 @@ class Checkpoint:
 
     def window(self, model: Any) -> int:
         """The most tokens that `model` can read at once."""
-        positions = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-        # RoBERTa and its relatives number positions from one past the padding id.
-        reserved = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", None)
-        if positions and positions > 0:
-            return positions - (0 if reserved is None else reserved + 1)
-        declared = self.tokenizer.model_max_length  # 1e30 when the tokenizer does not say.
-        return declared if declared < 1e9 else 512
+        return window_of(model.config, self.tokenizer, model)
 
     @property
     def _location(self) -> str:
@@ -149,6 +143,17 @@ class Checkpoint:
             return self.name
         files = [file for file in folder.iterdir() if file.is_file()]
         return folder.resolve(), max((file.stat().st_mtime_ns for file in files), default=0)
+
+
+def window_of(config: Any, tokenizer: Any, model: Any = None, unstated: int = 512) -> int:
+    """The most tokens that a model reads at once. Only an encoder needs its `model` to tell."""
+    positions = getattr(config.get_text_config(), "max_position_embeddings", None)
+    # RoBERTa and its relatives number positions from one past the padding id.
+    reserved = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", None) if model else None
+    if positions and positions > 0:
+        return positions - (0 if reserved is None else reserved + 1)
+    declared = tokenizer.model_max_length  # 1e30 when the tokenizer does not say.
+    return declared if declared < 1e9 else unstated
 
 
 @contextlib.contextmanager

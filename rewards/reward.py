@@ -85,7 +85,10 @@ class Reward:
 
     def score(self, **batch: Any) -> Scores:
         # Renamed so that an error names the term, which is what the user wrote in the recipe.
-        values = {name: replace(t.metric, name=name)(**batch) for name, t in self.terms.items()}
+        return self.combine({name: replace(t.metric, name=name)(**batch) for name, t in self.terms.items()})
+
+    def combine(self, values: dict[str, list[float]]) -> Scores:
+        """The scores of rows whose metrics are already measured."""
         shares = {name: t.contribution(np.array(values[name])) for name, t in self.terms.items()}
         total = np.sum(list(shares.values()), axis=0)
         return Scores(total.tolist(), values, {name: s.tolist() for name, s in shares.items()})

@@ -61,7 +61,8 @@ def settings(folder, model, reward="low_ids", terms=None, **sections):
         write_rows(folder / "dev.jsonl", [{"source": s, "target": s.replace("bad", "good")} for s in sentences(5, 1)])
         (folder / "mine.py").write_text(REWARDS)
     if "ppo" in sections:
-        sections["ppo"] = {"steps": 3, "batch_size": 8, "max_new_tokens": 6, "learning_rate": 1e-3} | sections["ppo"]
+        quick = {"steps": 3, "batch_size": 8, "max_new_tokens": 6, "learning_rate": 1e-3}
+        sections["ppo"] = quick | {"group_size": 1, "audit": False, "watch": False} | sections["ppo"]
     return {
         "output_dir": str(folder / "run"),
         "tracker": "none",

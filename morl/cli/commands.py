@@ -31,6 +31,10 @@ def dispatch(arguments: Namespace, words: list[str]) -> None:
         from morl.stages import score
 
         score.run(recipe, arguments.input, arguments.output)
+    elif arguments.command == "audit":
+        from morl.stages import audit
+
+        audit.run(recipe, arguments.rows)
     else:
         run_stages(recipe, arguments)
     from morl.training import processes

@@ -68,6 +68,10 @@ def parser() -> argparse.ArgumentParser:
     score.add_argument("--input", type=Path, required=True, metavar="FILE")
     score.add_argument("--output", type=Path, metavar="FILE", help="also write the scores as JSON Lines")
 
+    audit = command("audit", "see whether a recipe's reward prefers bad rewrites to the references")
+    add_recipe(audit)
+    audit.add_argument("--rows", type=positive, default=128, metavar="N", help="of the dev data (default: 128)")
+
     rewrite = command("rewrite", "rewrite a document or a table with a policy")
     rewrite.add_argument("--policy", required=True, metavar="DIR", help="a folder or a hub name")
     rewrite.add_argument(

@@ -8,7 +8,7 @@ from morl.comparison.results import Column
 from morl.data import Example
 from morl.errors import MorlError, suggest
 from morl.recipe.schema import Recipe
-from morl.recipe.sections import MetricSpec, TermSpec
+from morl.recipe.terms import MetricSpec, TermSpec
 from rewards import Metric
 
 _WITH_REFERENCES: dict[str, dict[str, Any]] = {
@@ -91,6 +91,6 @@ def _direction(spec: MetricSpec, metric: Metric) -> bool | None:
         return None
     if not isinstance(spec, TermSpec):
         return metric.higher_is_better
-    if spec.at_least is None and spec.at_most is None:
-        return metric.higher_is_better != (spec.weight < 0)
+    if not spec.is_limit:
+        return metric.higher_is_better != (spec.strength < 0)
     return None if spec.at_least is not None and spec.at_most is not None else spec.at_most is None

@@ -20,14 +20,14 @@ _UNLIMITED = 10_000
 def show(comparison: Comparison, samples: int, console: Console | None = None) -> None:
     console = console or Console()
     for grid in wording.grids(comparison):
-        console.print(_text(f"\n{grid.title}", "bold", lines=True))
+        console.print(plain(f"\n{grid.title}", "bold", lines=True))
         for table in _fitted(grid, console):
             whole = console.options.update_width(_width(table, console))
             console.print(Segments(console.render(table, whole)), crop=False)
     for note in wording.notes(comparison):
-        console.print(_text(note, "dim"), soft_wrap=True)
+        console.print(plain(note, "dim"), soft_wrap=True)
     for warning in wording.warnings(comparison):
-        console.print(_text(f"Warning: {warning}", "yellow"), soft_wrap=True)
+        console.print(plain(f"Warning: {warning}", "yellow"), soft_wrap=True)
     # Evenly spaced, so that the samples are not picked to flatter anyone.
     rows = len(comparison.examples)
     for row in sorted({rows * sample // samples for sample in range(samples)}):
@@ -35,7 +35,7 @@ def show(comparison: Comparison, samples: int, console: Console | None = None) -
         rewrites.add_column(no_wrap=True)
         rewrites.add_column(overflow="fold")
         for system in comparison.systems:
-            rewrites.add_row(_text(system.name, "bold"), _text(system.runs[0][row], lines=True))
+            rewrites.add_row(plain(system.name, "bold"), plain(system.runs[0][row], lines=True))
         console.print()
         console.print(rewrites)
 
@@ -54,9 +54,9 @@ def _table(grid: Grid, columns: slice) -> Table:
     table = Table(box=box.HORIZONTALS, padding=(0, 0, 0, 1), pad_edge=False)
     table.add_column("system")
     for heading in grid.headings[columns]:
-        table.add_column(_text(heading), justify="right")
+        table.add_column(plain(heading), justify="right")
     for label, entries in grid.rows.items():
-        table.add_row(_text(label, "bold"), *map(_cell, entries[columns]))
+        table.add_row(plain(label, "bold"), *map(_cell, entries[columns]))
     return table
 
 
@@ -69,7 +69,7 @@ def _width(table: Table, console: Console) -> int:
     return console.measure(table, options=console.options.update_width(_UNLIMITED)).maximum
 
 
-def _text(text: str, style: str = "", lines: bool = False) -> Text:
+def plain(text: str, style: str = "", lines: bool = False) -> Text:
     """Text that is neither rich's markup nor the terminal's escape codes."""
     text = text if lines else " ".join(text.split())
     return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", text), style)

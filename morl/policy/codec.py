@@ -11,7 +11,8 @@ from morl.data import Example
 from morl.errors import MorlError
 from morl.policy import provenance
 from morl.policy.template import FIELD, render
-from morl.training.pretrained import open_pretrained, window_of
+from morl.training.pretrained import open_pretrained
+from rewards.checkpoint import window_of
 
 Tokens = tuple[int, ...]
 
@@ -47,7 +48,7 @@ class Codec:
         self.tokenizer = open_pretrained(AutoTokenizer, model, trust_remote_code)
         self.seq2seq: bool = self.config.is_encoder_decoder
         self.chat = not self.seq2seq and self.tokenizer.chat_template is not None
-        self.window = window_of(self.config, self.tokenizer)
+        self.window = window_of(self.config, self.tokenizer, unstated=2048)
         self.provenance = provenance.read(model)
         if template is None and self.provenance.template is not None:
             template = self.provenance.template

@@ -11,7 +11,8 @@ from transformers.modeling_outputs import BaseModelOutput
 from transformers.pytorch_utils import Conv1D
 
 from morl.policy.codec import Pair, Tokens
-from morl.policy.packing import Layout, Tree, deal, padded
+from morl.policy.logprobs import chosen_logprobs
+from morl.policy.packing import ATTENTION_PARITY, DROPOUT_PARITY, Layout, Tree, deal, kindred, padded
 
 # These are tested to honour any positions and any attention mask. Others get padded batches and no drafts.
 RAGGED = {"bart", "gpt2", "llama", "opt"}
@@ -45,7 +46,7 @@ class Network(nn.Module):
         nn.init.zeros_(self.value_head.weight)
         nn.init.zeros_(self.value_head.bias)
 
-    def forward(self, pairs: Sequence[Pair], temperature: float = 1.0) -> tuple[Tensor, Tensor]:
+    def forward(self, pairs: Sequence[Pair], temperature: float = 1.0, smoothing: float = 0.0) -> tuple[Tensor, Tensor]:
         """The log-probability and value of every completion token, each [tokens], in the order of `pairs`."""
         feeds = [(self.start or pair.prompt) + pair.completion[:-1] for pair in pairs]
         inputs, slots = (self.pack if self.ragged else self._pad)([pair.prompt for pair in pairs], feeds)
@@ -53,23 +54,24 @@ class Network(nn.Module):
         distinct, index = torch.tensor(choices, device=self.device).unique(return_inverse=True)
         logits, values, _ = self.run(**inputs, slots=distinct)
         tokens = torch.tensor([token for pair in pairs for token in pair.completion], device=self.device)
-        logprobs = (logits if temperature == 1 else logits / temperature).log_softmax(-1)
-        return logprobs[index, tokens], values[index]
+        return chosen_logprobs(logits, index, tokens, temperature, smoothing), values[index]
 
     def pack(self, prompts: Sequence[Tokens], feeds: Sequence[Tokens]) -> tuple[dict[str, Any], list[list[int]]]:
-        """Arguments for `run` that hold one tree for each distinct prompt, and where each feed's tokens lie."""
+        """Arguments for `run` that hold what the feeds share once, and where each feed's tokens lie."""
         groups: dict[Tokens, list[Tokens]] = {}
         for prompt, feed in zip(prompts, feeds, strict=True):
             groups.setdefault(prompt, []).append(feed)
-        trees = [Tree.of(group) for group in groups.values()]
+        families = [[prompt] for prompt in groups] if self.start else kindred(groups)
+        trees = [Tree.of(feed for prompt in family for feed in groups[prompt]) for family in families]
         sizes = [len(tree.tokens) for tree in trees]
-        rows = deal(sizes, [len(prompt) for prompt in groups]) if self.start else deal(sizes)
+        stacks = [sizes, [len(prompt) for prompt in groups]] if self.start else [sizes]
+        rows = deal(*stacks, parity=DROPOUT_PARITY if self.training and self.device.type == "cpu" else ATTENTION_PARITY)
         layout = Layout(trees, rows, self.device)
         inputs = {"ids": layout.ids, "positions": layout.positions, "mask": layout.causal_mask(self.model.dtype)}
         if self.start:
             sources, inputs["memory"] = self._encode_packed(list(groups), rows)
             inputs["memory_mask"] = layout.mask_onto(sources, self.model.dtype)
-        number = {prompt: tree for tree, prompt in enumerate(groups)}
+        number = {prompt: tree for tree, family in enumerate(families) for prompt in family}
         return inputs, [layout.slots(number[prompt], feed) for prompt, feed in zip(prompts, feeds, strict=True)]
 
     def _pad(self, prompts: Sequence[Tokens], feeds: Sequence[Tokens]) -> tuple[dict[str, Any], list[list[int]]]:

@@ -1,7 +1,7 @@
 """Lay token sequences side by side, without padding, and compute what they share once."""
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -11,6 +11,9 @@ from morl.policy.codec import Tokens
 
 # Attention over this many tokens costs a token about as much as all its linear layers do.
 ATTENTION_PARITY = 4000
+# The same with dropout, for which a CPU has no fused attention.
+DROPOUT_PARITY = 700
+WORTH_SHARING, WIDEST = 8, 2048
 
 
 @dataclass
@@ -26,10 +29,9 @@ class Tree:
     @classmethod
     def of(cls, sequences: Iterable[Tokens]) -> "Tree":
         tree, path = cls(), list[int]()
+        previous: Tokens = ()
         for sequence in sorted(set(sequences)):
-            shared = 0
-            while shared < len(path) and tree.tokens[path[shared]] == sequence[shared]:
-                shared += 1
+            shared, previous = _in_common(previous, sequence), sequence
             first, fresh = len(tree.tokens), len(sequence) - shared
             path = tree.paths[sequence] = [*path[:shared], *range(first, first + fresh)]
             tree.tokens += sequence[shared:]
@@ -40,7 +42,29 @@ class Tree:
         return tree
 
 
-def deal(*stacks: Sequence[int]) -> list[list[int]]:
+def _in_common(one: Tokens, other: Tokens) -> int:
+    return next(
+        (place for place, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other))
+    )
+
+
+def kindred(feeds: Mapping[Tokens, Sequence[Tokens]]) -> list[list[Tokens]]:
+    """Group prompts that open alike, with a system message or examples, for as long as one tree is cheaper than two."""
+    families: list[list[Tokens]] = []
+    width = 0
+    for prompt in sorted(feeds):
+        shared = _in_common(families[-1][0], prompt) if families else 0
+        own = len(Tree.of(feeds[prompt]).tokens) - shared
+        if shared >= WORTH_SHARING and 2 * own * (width - shared) < shared * ATTENTION_PARITY and width < WIDEST:
+            families[-1].append(prompt)
+            width += own
+        else:
+            families.append([prompt])
+            width = own + shared
+    return families
+
+
+def deal(*stacks: Sequence[int], parity: int = ATTENTION_PARITY) -> list[list[int]]:
     """Deal items into rows, given their sizes in each stack (a decoder, an encoder) that will use those rows.
 
     More rows mean more padding, and fewer mean more attention that is masked out.
@@ -54,7 +78,7 @@ def deal(*stacks: Sequence[int]) -> list[list[int]]:
             load, items = rows[0]
             heapq.heapreplace(rows, (load + sizes[item], [*items, item]))
         widths = [max(sum(stack[item] for item in items) for _, items in rows) for stack in stacks]
-        return count * sum(width * (1 + width / ATTENTION_PARITY) for width in widths), [items for _, items in rows]
+        return count * sum(width * (1 + width / parity) for width in widths), [items for _, items in rows]
 
     return min(dealt(count) for count in {*range(1, min(len(sizes), 32) + 1), len(sizes)})[1]
 

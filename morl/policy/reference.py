@@ -15,10 +15,11 @@ from morl.training.engine import Engine, micro_batches
 class Reference:
     """Make it before training starts. Under LoRA it is the policy with adapters off, and takes no memory."""
 
-    def __init__(self, network: Network, lora: bool) -> None:
+    def __init__(self, network: Network, lora: bool, deepspeed: bool) -> None:
         self._policy, self._lora = network, lora
-        # Frozen weights, such as embeddings, are copied too, because ZeRO-3 shards the policy's in place.
-        self._network = network if lora else copy.deepcopy(network).requires_grad_(False)
+        # Frozen weights, such as embeddings, are shared, unless DeepSpeed is about to cast or shard them in place.
+        shared = {id(weight): weight for weight in network.parameters() if not (weight.requires_grad or deepspeed)}
+        self._network = network if lora else copy.deepcopy(network, shared).requires_grad_(False)
 
     @torch.no_grad()
     def logprobs(self, pairs: Sequence[Pair], temperature: float, engine: Engine) -> list[list[float]]:

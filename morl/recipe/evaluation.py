@@ -4,7 +4,8 @@ from typing import Annotated
 
 from pydantic import Discriminator, Field, NonNegativeInt, PositiveInt, Tag, field_validator
 
-from morl.recipe.sections import Decoding, MetricSpec, Section
+from morl.recipe.sections import Decoding, Section
+from morl.recipe.terms import MetricSpec
 
 
 class PromptedModel(Section):

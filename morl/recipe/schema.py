@@ -1,14 +1,15 @@
 """Every setting of a recipe, with its default and meaning."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 import rewards
 from morl.data import DataSpec
 from morl.recipe.evaluation import Evaluate
-from morl.recipe.sections import Lora, Optimisation, Section, TermSpec
+from morl.recipe.sections import Lora, Optimisation, Section
+from morl.recipe.terms import TermSpec
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 FolderName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
@@ -38,6 +39,11 @@ class PolicySpec(Section):
     """Text that closes each target and is removed from outputs, such as ` ]]`."""
     trust_remote_code: bool = False
     """Let the model's own Python files run."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For `Policy.load` and `Codec`."""
+        return self.model_dump(exclude={"model"})
 
 
 class Supervised(Optimisation):
@@ -85,6 +91,10 @@ class SFT(Supervised):
     """Train adapters in place of the whole model."""
 
 
+def _usual_group_size(settings: dict[str, Any]) -> int:
+    return next(size for size in (4, 3, 2, 1) if settings["batch_size"] % size == 0)
+
+
 class PPO(Optimisation):
     """Optimisation of the reward. See ppo.md."""
 
@@ -98,8 +108,11 @@ class PPO(Optimisation):
     """Rounds of sampling and updating."""
     batch_size: PositiveInt = 32
     """Samples in a step, over all processes."""
-    group_size: PositiveInt = 1
-    """Samples for each prompt. At 1 the baseline is a value head; above 1 it is the rest of the group."""
+    group_size: PositiveInt = Field(default_factory=_usual_group_size)
+    """Samples for each prompt. At 1 the baseline is a value head; above 1 it is the rest of the group. By default 4,
+    or the nearest under it that divides `batch_size`."""
+    skip_ties: bool = True
+    """Do not train on a group whose samples score nearly alike."""
     minibatch_size: PositiveInt | None = None
     """Samples in an update, over all processes. By default the whole batch."""
     epochs: PositiveInt = 1
@@ -130,6 +143,14 @@ class PPO(Optimisation):
     """Give each batch's advantages mean 0 and variance 1."""
     eval_every: PositiveInt = 10
     """Steps between evaluations on `data.dev`."""
+    limit_rate: NonNegativeFloat = 0.2
+    """How fast the limits' multipliers adapt. At 0, a limit is a penalty of fixed weight."""
+    audit: bool = True
+    """Try the reward on some bad rewrites first, and warn if it prefers them."""
+    watch: bool = True
+    """Stop when the rewrites of `data.dev` show that the reward is being gamed."""
+    held_out: list[str] = []
+    """Names from `evaluate.metrics` that the watch also follows."""
     lora: Lora | None = None
     """Train adapters in place of the whole model. The reference is then the policy with adapters off."""
 
@@ -175,6 +196,8 @@ class Recipe(Section):
     """Seeds data order, dropout, new weights and sampling."""
     tracker: Literal["tensorboard", "wandb", "none"] = "tensorboard"
     """Where training curves go, beside each stage's `log.jsonl`."""
+    reward_units: Literal["published", "spread"] = "published"
+    """What a weight multiplies: the metric as it is, or divided by its spread on the starting policy's samples."""
     data: Data = Data()
     policy: PolicySpec = PolicySpec()
     scorers: dict[FolderName, Scorer] = {}
@@ -186,4 +209,16 @@ class Recipe(Section):
     deepspeed: DeepSpeed | None = None
 
     def load_reward(self) -> rewards.Reward:
+        """For a reward that needs no calibration."""
         return rewards.Reward({name: spec.term() for name, spec in self.reward.items()})
+
+    def load_metrics(self) -> rewards.Reward:
+        """The reward's metrics at no weight, which is all of it that is known before it is calibrated."""
+        return rewards.Reward({name: (spec.load(), 0.0) for name, spec in self.reward.items()})
+
+    def seeded(self, stage: Optimisation) -> Self:
+        return self if stage.seed is None else self.model_copy(update={"seed": stage.seed})
+
+    @property
+    def ppo_start(self) -> str:
+        return str(self.output_dir / "sft") if self.sft else self.policy.model

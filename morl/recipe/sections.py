@@ -1,6 +1,6 @@
 """Settings that several stages share."""
 
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import (
     BaseModel,
@@ -9,10 +9,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    model_validator,
 )
-
-import rewards
 
 
 class Section(BaseModel):
@@ -40,38 +37,6 @@ class Decoding(Section):
     """Use the source as a draft of the output. It changes speed, not results."""
 
 
-class MetricSpec(Section):
-    """A metric. Keys other than those below are its options."""
-
-    model_config = ConfigDict(extra="allow")
-
-    metric: str
-    """A name from `morl metrics`, `file.py:function` or `module:function`."""
-
-    def load(self) -> rewards.Metric:
-        return rewards.load(self.metric, **(self.model_extra or {}))
-
-
-class TermSpec(MetricSpec):
-    """One term of the reward. Keys other than those below are the metric's options."""
-
-    weight: float = 1.0
-    """Multiplies the metric, or a limit's shortfall. 0 only logs."""
-    at_least: float | None = None
-    """Makes the term a limit, free while the metric is at or over this."""
-    at_most: float | None = None
-    """Makes the term a limit, free while the metric is at or under this."""
-
-    @model_validator(mode="after")
-    def _limits_can_be_met(self) -> Self:
-        if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
-            raise ValueError("at_least is greater than at_most")
-        return self
-
-    def term(self) -> rewards.Term:
-        return rewards.Term(self.load(), weight=self.weight, at_least=self.at_least, at_most=self.at_most)
-
-
 class Lora(Section):
     """Low-rank adapters on every linear layer but the output. The export is merged."""
 
@@ -94,3 +59,5 @@ class Optimisation(Section):
     """Leave the token embeddings, and the output layer if it is tied to them, as they are."""
     save_every: PositiveInt = 200
     """Steps between checkpoints."""
+    seed: NonNegativeInt | None = None
+    """For this stage alone. By default the recipe's."""

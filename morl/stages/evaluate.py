@@ -22,8 +22,9 @@ from morl.errors import MorlError
 from morl.policy import Policy, provenance, template
 from morl.recipe.evaluation import PromptedModel
 from morl.recipe.schema import Recipe
-from morl.recipe.sections import MetricSpec
-from morl.stages.inputs import metric_inputs, policy_options
+from morl.recipe.terms import MetricSpec
+from morl.scoring.rollouts import batch_of, codec_for
+from morl.stages.inputs import metric_inputs
 from morl.training import processes
 from morl.training.folders import fingerprint
 from morl.training.pretrained import open_pretrained
@@ -76,7 +77,7 @@ def run(recipe: Recipe) -> None:
         _score(recipe, name, specs[name], metric, systems, examples)
 
     def report() -> None:
-        signatures = {spec.load().signature for spec in recipe.reward.values() if spec.weight}
+        signatures = {spec.load().signature for spec in recipe.reward.values() if spec.strength}
         for system in systems:
             signatures |= _trace(system, origins.get(system.name, []), metrics, examples)
         headings = [columns.describe(name, specs[name], metric, signatures) for name, metric in metrics.items()]
@@ -121,7 +122,7 @@ def _is_own(recipe: Recipe, origin: str) -> bool:
 def _policy_options(recipe: Recipe, origin: str) -> dict[str, Any]:
     """The `policy` section speaks for its own model, and its trust extends to no one else's code."""
     if origin == recipe.policy.model:
-        return policy_options(recipe)
+        return recipe.policy.options
     return {"trust_remote_code": recipe.policy.trust_remote_code} if _is_own(recipe, origin) else {}
 
 
@@ -170,11 +171,11 @@ def _score(
 ) -> None:
     """Give each system its statistics under one metric."""
     models = [fingerprint(path) for path in _paths([metric.model, spec.model_extra])]
-    prompt = (recipe.policy.template if "prompts" in metric.needs else None) or "{source}"
+    codec = codec_for(recipe, metric.needs)
     users_own = ":" in spec.metric
 
     def statistics(system: str, rows: list[Example], outputs: list[str]) -> np.ndarray:
-        batch = data.as_batch(rows) | {"completions": outputs, "prompts": [template.render(prompt, r) for r in rows]}
+        batch = batch_of(codec, rows, outputs)
         one_share = partial(_measure, metric, batch, f"{name} cannot score {system}")
         measure = partial(processes.sharded, one_share, list(enumerate(rows)))
         key = [metric.signature, models, cache.code_of(rewards), batch]

@@ -2,11 +2,18 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, TypeVar
 
-from morl.data import Example
+from morl import data
+from morl.data import DataSpec, Example
 from morl.errors import MorlError
+from morl.policy import Policy, template
+from morl.policy.codec import Codec
 from morl.recipe.schema import Recipe
+from morl.scoring import limits
+from morl.scoring.calibration import Survey, calibrated, evenly, needs_policy
+from rewards import Reward
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -38,5 +45,42 @@ def metric_inputs(needs: set[str]) -> dict[str, Any]:
     return {"pairs": "references" in needs, "needs": sorted(needs - SUPPLIED)}
 
 
-def policy_options(recipe: Recipe) -> dict[str, Any]:
-    return recipe.policy.model_dump(exclude={"model"})
+def prompts_of(recipe: Recipe) -> DataSpec:
+    if spec := recipe.data.prompts or recipe.data.train:
+        return spec
+    raise MorlError("ppo needs inputs: set data.prompts or data.train")
+
+
+def ppo_rows(recipe: Recipe, codec: Codec | None) -> tuple[list[Example], list[Example]]:
+    """The prompts and the dev rows, with all that the template, the reward and the watch will read."""
+    needs = {*recipe.load_metrics().needs, *(template.columns(codec.template) if codec else [])}
+    on_dev = {"references"} & {anchor for spec in recipe.reward.values() for anchor in spec.anchors}
+    for name in recipe.ppo.held_out if recipe.ppo else []:
+        on_dev |= recipe.evaluate.metrics[name].load().needs if recipe.evaluate else set()
+    dev = data.read(recipe.data.dev, **metric_inputs(needs | on_dev)) if recipe.data.dev else []
+    return data.read(prompts_of(recipe), **metric_inputs(needs if dev else needs | on_dev)), dev
+
+
+def survey_of(recipe: Recipe) -> Survey:
+    """Of the rows and the policy that PPO would start with."""
+    policy = cache(lambda: Policy.load(recipe.ppo_start, **recipe.policy.options))
+    if not (needs_policy(recipe) or limits.adaptive(recipe)):
+        return Survey(recipe, policy, *ppo_rows(recipe, None))
+    codec = policy().codec
+    return Survey(recipe, policy, *(list(filter(codec.fits, rows)) for rows in ppo_rows(recipe, codec)))
+
+
+def reward_of(recipe: Recipe) -> Reward:
+    """With numbers for its relative limits and its units."""
+    if recipe.reward_units == "spread" or any(spec.anchors for spec in recipe.reward.values()):
+        return calibrated(recipe, survey_of(recipe).calibrate())
+    return recipe.load_reward()
+
+
+def audit_rows(survey: Survey, count: int) -> tuple[list[Example], list[str]]:
+    """Rows with a good rewrite of each: a reference, or if there are none, what the starting policy writes."""
+    if all(row.references for row in survey.rows):
+        rows = evenly(survey.rows, count)
+        return rows, [row.references[0] for row in rows]
+    found = evenly(list(zip(survey.rows, survey.greedy, strict=True)), count)
+    return [row for row, _ in found], [rollout.text for _, rollout in found]

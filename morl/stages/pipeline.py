@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -12,7 +13,8 @@ from filelock import FileLock, Timeout
 from morl.errors import MorlError
 from morl.recipe.reading import dump_recipe
 from morl.recipe.schema import Recipe
-from morl.recipe.sections import MetricSpec
+from morl.recipe.terms import MetricSpec
+from morl.scoring.calibration import needs_policy
 from morl.stages import evaluate, ppo, scorers, sft
 from morl.training import processes, zero
 from morl.training.folders import StageFolder, atomically
@@ -62,14 +64,21 @@ def check(recipe: Recipe, wanted: Collection[str], overwrite: bool = False) -> N
                 stage.folder(recipe).check()
 
 
-def run(recipe: Recipe, wanted: Collection[str] | None = None, overwrite: bool = False) -> None:
-    """Run the wanted stages, by default all, with the stages that they depend on. Finished ones are kept."""
+def run(
+    recipe: Recipe, wanted: Collection[str] | None = None, overwrite: bool = False, donors: Collection[Path] = ()
+) -> None:
+    """Run the wanted stages, by default all, with the stages that they depend on.
+
+    Finished ones are kept, or taken from the output folders of `donors`.
+    """
     wanted = wanted or stages_of(recipe)
     processes.start(recipe.deepspeed is not None and bool(_training(recipe, wanted)))
     processes.on_main(lambda: check(recipe, wanted, overwrite))
     with _locked(recipe):
         for stage, arguments in _training(recipe, wanted):
             folder = stage.folder(*arguments)
+            twins = [donor / folder.path.relative_to(recipe.output_dir) for donor in donors]
+            processes.on_main(partial(folder.adopt, twins))
             if processes.on_main(partial(_is_current, folder)):
                 log.info(f"{folder.path} is finished, and is kept.")
                 continue
@@ -80,6 +89,14 @@ def run(recipe: Recipe, wanted: Collection[str] | None = None, overwrite: bool =
             evaluate.run(recipe)
 
 
+def prepare_reward(recipe: Recipe, policy: bool = False) -> None:
+    """Train what the reward needs before it can score: its scorers, and the policy that it is measured on."""
+    if not recipe.reward:
+        raise MorlError("the recipe has no reward section")
+    wanted = ["score", "sft"] if recipe.sft and (policy or needs_policy(recipe)) else ["score"]
+    (run if _training(recipe, wanted) else check)(recipe, wanted)
+
+
 def _is_current(folder: StageFolder) -> bool:
     return folder.finished and not folder.changes()
 
@@ -88,8 +105,10 @@ def _metrics(recipe: Recipe, wanted: Collection[str]) -> dict[str, MetricSpec]:
     specs: dict[str, MetricSpec] = {}
     if {"ppo", "evaluate", "score"} & set(wanted):
         specs |= {f"reward.{name}": spec for name, spec in recipe.reward.items()}
-    if "evaluate" in wanted and recipe.evaluate:
-        specs |= {f"evaluate.metrics.{name}": spec for name, spec in recipe.evaluate.metrics.items()}
+    watched = recipe.ppo.held_out if recipe.ppo and "ppo" in wanted else []
+    for name, spec in recipe.evaluate.metrics.items() if recipe.evaluate else []:
+        if "evaluate" in wanted or name in watched:
+            specs[f"evaluate.metrics.{name}"] = spec
     return specs
 
 

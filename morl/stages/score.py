@@ -10,25 +10,21 @@ from rich.table import Table
 from rich.text import Text
 
 from morl import data
-from morl.errors import MorlError
 from morl.recipe.schema import Recipe
-from morl.stages import pipeline, scorers
-from morl.stages.inputs import metric_inputs
+from morl.scoring.rollouts import codec_for, score_texts
+from morl.stages import pipeline
+from morl.stages.inputs import metric_inputs, reward_of
 from morl.training.folders import atomically
 
 
 def run(recipe: Recipe, source: Path, target: Path | None = None) -> None:
     """Print each metric and the total for {source, output} rows, and write them to `target` as JSON Lines."""
-    if not recipe.reward:
-        raise MorlError("the recipe has no reward section")
-    reward = recipe.load_reward()
-    rows = data.read(source, **metric_inputs({"output", *reward.needs}))
-    if any(scorers.behind(recipe, term.metric) for term in reward.terms.values()):
-        pipeline.run(recipe, ["score"])
-    else:
-        pipeline.check(recipe, ["score"])
+    needs = {column for spec in recipe.reward.values() for column in spec.load().needs}
+    rows = data.read(source, **metric_inputs({"output", *needs}))
+    pipeline.prepare_reward(recipe)
+    reward = reward_of(recipe)
     outputs = [str(row.columns["output"]) for row in rows]
-    scores = reward.score(**{"prompts": [row.source for row in rows]} | data.as_batch(rows) | {"completions": outputs})
+    scores = score_texts(reward, codec_for(recipe, needs), rows, outputs)
 
     table = Table("row", "output", *map(escape, scores.values), "total", box=None)
     table.caption = "Each cell has the metric's value, then in brackets what it adds to the total."

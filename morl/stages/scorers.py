@@ -15,13 +15,14 @@ from morl.policy import Policy
 from morl.policy.codec import Pair
 from morl.policy.learning import imitate
 from morl.recipe.schema import Recipe, Scorer
-from morl.recipe.sections import MetricSpec
+from morl.recipe.terms import MetricSpec
 from morl.stages.inputs import fitting
 from morl.training import processes
 from morl.training.engine import Engine, reseed
 from morl.training.folders import StageFolder, fingerprint
-from morl.training.pretrained import open_pretrained, window_of
+from morl.training.pretrained import open_pretrained
 from morl.training.supervised import Task, fit
+from rewards.checkpoint import window_of
 
 Labelled = tuple[list[int], int]
 
@@ -32,8 +33,8 @@ def path(recipe: Recipe, name: str) -> Path:
 
 def folder(recipe: Recipe, name: str) -> StageFolder:
     scorer = recipe.scorers[name]
-    settings = {"seed": recipe.seed, f"scorers.{name}": dict(scorer) | {"model": fingerprint(scorer.model)}}
-    return StageFolder(path(recipe, name), settings)
+    settings = dict(scorer) | {"model": fingerprint(scorer.model), "seed": None}
+    return StageFolder(path(recipe, name), {"seed": recipe.seeded(scorer).seed, f"scorers.{name}": settings})
 
 
 def behind(recipe: Recipe, metric: rewards.Metric) -> str | None:
@@ -64,6 +65,7 @@ def check_metric(recipe: Recipe, setting: str, spec: MetricSpec) -> None:
 def run(recipe: Recipe, name: str, overwrite: bool = False) -> None:
     scorer, stage = recipe.scorers[name], folder(recipe, name)
     if processes.on_main(lambda: stage.claim(overwrite)):
+        recipe = recipe.seeded(scorer)
         reseed(recipe.seed)
         train = _train_classifier if scorer.kind == "classifier" else _train_language_model
         train(_read(name, scorer), scorer, stage, recipe)
@@ -122,7 +124,7 @@ def _train_classifier(rows: list[Example], scorer: Scorer, stage: StageFolder, r
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(model.config.pad_token_id)
     model.config.pad_token_id = tokenizer.pad_token_id
     model.get_input_embeddings().requires_grad_(not scorer.freeze_embeddings)
-    window = window_of(model.config, tokenizer)
+    window = window_of(model.config, tokenizer, model)
     encoded = tokenizer([row.source for row in rows], split_special_tokens=True, verbose=False).input_ids
     labelled = ((row, (ids, numbers[_label(row)])) for row, ids in zip(rows, encoded, strict=True))
     items = fitting(labelled, lambda item: len(item[0]) <= window, window)

@@ -10,32 +10,34 @@ from morl.policy import Policy, template
 from morl.policy.codec import Codec, Pair
 from morl.policy.learning import imitate
 from morl.recipe.schema import SFT, Recipe
-from morl.stages.inputs import fitting, policy_options
+from morl.stages.inputs import fitting
 from morl.training import processes
 from morl.training.engine import reseed
 from morl.training.folders import StageFolder, fingerprint
 
 
 def folder(recipe: Recipe) -> StageFolder:
+    sft = recipe.sft or SFT()
     settings = {
-        "seed": recipe.seed,
+        "seed": recipe.seeded(sft).seed,
         "data.train": recipe.data.train,
-        "policy": {"model": fingerprint(recipe.policy.model), **policy_options(recipe)},
-        "sft": recipe.sft or SFT(),
+        "policy": {"model": fingerprint(recipe.policy.model), **recipe.policy.options},
+        "sft": dict(sft) | {"seed": None},
     }
     return StageFolder(recipe.output_dir / "sft", settings)
 
 
 def check(recipe: Recipe) -> None:
-    _read(recipe, Codec(recipe.policy.model, **policy_options(recipe)))
+    _read(recipe, Codec(recipe.policy.model, **recipe.policy.options))
 
 
 def run(recipe: Recipe, overwrite: bool = False) -> None:
     settings, stage = recipe.sft or SFT(), folder(recipe)
     if not processes.on_main(lambda: stage.claim(overwrite)):
         return
+    recipe = recipe.seeded(settings)
     reseed(recipe.seed)
-    policy = Policy.load(recipe.policy.model, **policy_options(recipe))
+    policy = Policy.load(recipe.policy.model, **recipe.policy.options)
     policy.choose_trainable(settings, settings.lora)
     phases = [(_pairs(policy, examples), epochs) for examples, epochs in _read(recipe, policy.codec)]
     imitate(policy, phases, settings, stage, recipe)

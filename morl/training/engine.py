@@ -36,6 +36,10 @@ def reseed(*numbers: int) -> None:
     set_seed(int(np.random.SeedSequence(numbers).generate_state(1)[0]))
 
 
+def uses_deepspeed(recipe: Recipe) -> bool:
+    return recipe.deepspeed is not None or processes.enabled("ACCELERATE_USE_DEEPSPEED")
+
+
 def resolve_precision(hardware: Hardware) -> str:
     if hardware.precision != "auto":
         return hardware.precision
@@ -66,7 +70,7 @@ class Engine:
     def __init__(self, module: nn.Module, settings: Optimisation, recipe: Recipe) -> None:
         processes.start(recipe.deepspeed is not None)
         self.module, self.settings = module, settings
-        self.deepspeed = recipe.deepspeed is not None or processes.enabled("ACCELERATE_USE_DEEPSPEED")
+        self.deepspeed = uses_deepspeed(recipe)
         cpu = processes.device().type == "cpu"
         self.budget = recipe.hardware.micro_batch_tokens or (2048 if cpu else 8192)
         precision = resolve_precision(recipe.hardware)

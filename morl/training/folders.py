@@ -4,8 +4,8 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +15,21 @@ from morl.data import DataSpec
 from morl.errors import MorlError
 
 VERSION = 1
+RECORD_VERSION = 2
+SUMMARY = "summary.md"
 MANIFEST = "morl.json"
 RECORD = "stage.json"
 LOG = "log.jsonl"
 
 
-def read_versioned(path: Path) -> dict[str, Any]:
+def read_versioned(path: Path, newest: int = VERSION) -> dict[str, Any]:
     try:
         saved = json.loads(path.read_bytes())
         version = saved["version"]
     except (ValueError, KeyError, TypeError) as error:
         raise MorlError(f"{path} is damaged: it is not a JSON object with a version") from error
-    if version != VERSION:
-        raise MorlError(f"{path} has format version {version}, and this MORL reads version {VERSION}. Upgrade MORL")
+    if version not in range(1, newest + 1):
+        raise MorlError(f"{path} has format version {version}, and this MORL reads version {newest}. Upgrade MORL")
     return saved
 
 
@@ -98,39 +100,51 @@ def atomically(path: Path) -> Iterator[Path]:
 
 
 class StageFolder:
-    """The folder of a training stage that is to be made from `settings`, in `steps` if more can be added later."""
+    """The folder of a training stage that is to be made from `settings`, in `steps` if more can be added later.
 
-    def __init__(self, path: Path, settings: Mapping[str, Any], steps: int | None = None) -> None:
+    One that `may_stop` is also finished if it chose to stop short of those.
+    """
+
+    def __init__(
+        self, path: Path, settings: Mapping[str, Any], steps: int | None = None, may_stop: bool = False
+    ) -> None:
         self.path = path
         self.work = path / "checkpoints"
-        self.steps = steps
+        self.steps, self._may_stop = steps, may_stop
         # Checkpoints do not change what is trained, and `steps` is compared with the progress made.
         self.settings = {key: value for key, value in flatten(settings).items() if not key.endswith(".save_every")}
 
     def _record(self) -> dict[str, Any]:
-        return read_versioned(self.path / RECORD) if (self.path / RECORD).exists() else {}
+        return read_versioned(self.path / RECORD, RECORD_VERSION) if (self.path / RECORD).exists() else {}
 
-    def _write_record(self, finished: int | None) -> None:
+    def _write_record(self, finished: int | None, stopped: bool = False) -> None:
+        record = {"version": self.version, "finished": finished, "stopped": stopped, "settings": self.settings}
         with atomically(self.path / RECORD) as draft:
-            draft.write_text(
-                json.dumps({"version": VERSION, "finished": finished, "settings": self.settings}, indent=2)
-            )
+            draft.write_text(json.dumps(record, indent=2))
+
+    @property
+    def version(self) -> int:
+        """Of the record under which the work here began. It says what the defaults then were."""
+        return self._record()["version"] if self._progress() else RECORD_VERSION
+
+    def _progress(self) -> int:
+        record = self._record()
+        return max(self.latest_checkpoint(), record.get("finished") or 0) if record else 0
 
     def latest_checkpoint(self) -> int:
         return max((int(path.name.removeprefix("step-")) for path in self.work.glob("step-*")), default=0)
 
     @property
     def finished(self) -> bool:
-        done = self._record().get("finished")
-        return done is not None and self.steps in (None, done)
+        record = self._record()
+        done = record.get("finished")
+        return done is not None and (self.steps in (None, done) or (self._may_stop and record.get("stopped", False)))
 
     def changes(self) -> list[str]:
         """How the work in the folder differs from what is asked for now."""
-        record = self._record()
-        progress = max(self.latest_checkpoint(), record.get("finished") or 0)
-        if not record or not progress:
+        if not (progress := self._progress()):
             return []
-        before, now = record["settings"], self.settings
+        before, now = self._record()["settings"], self.settings
         changes = [
             f"the content of {key} has changed"
             if "sha256:" in f"{before.get(key)}{now.get(key)}"
@@ -168,10 +182,30 @@ class StageFolder:
         self.work.mkdir(exist_ok=True)
         return True
 
-    def publish(self, export: Path, steps: int) -> None:
+    def publish(self, export: Path, steps: int, summary: str = "") -> None:
         """Copy a model into the folder and mark the stage finished. The manifest is there only beside whole weights."""
         (self.path / MANIFEST).unlink(missing_ok=True)
         for file in sorted(export.iterdir(), key=lambda file: file.name == MANIFEST):
             with atomically(self.path / file.name) as draft:
                 (shutil.copytree if file.is_dir() else shutil.copyfile)(file, draft)
-        self._write_record(steps)
+        remove(self.path / SUMMARY)
+        if summary:
+            (self.path / SUMMARY).write_text(f"{summary}\n", encoding="utf-8")
+        self._write_record(steps, stopped=steps < (self.steps or 0))
+
+    def adopt(self, others: Iterable[Path]) -> None:
+        """If nothing is here yet, take the same work from another run that has finished it."""
+        for other in others:
+            twin = StageFolder(other, self.settings, self.steps, self._may_stop)
+            if not self.path.exists() and twin.finished and not twin.changes():
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                with atomically(self.path) as draft:
+                    shutil.copytree(other, draft, ignore=lambda *_: [self.work.name], copy_function=_link_or_copy)
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    """Weights are only ever replaced, never written over, so two runs can share them on one disk."""
+    if source.endswith(".safetensors"):
+        with suppress(OSError):
+            return os.link(source, target)
+    shutil.copyfile(source, target)

@@ -5,8 +5,6 @@ from typing import Any
 
 from morl.errors import MorlError, first_line
 
-UNSTATED_WINDOW = 2048
-
 
 def open_pretrained(kind: Any, name: str, trust_remote_code: bool = False, **options: Any) -> Any:
     """`kind.from_pretrained`, which never asks to run a model's own code, and fails in one line."""
@@ -17,9 +15,3 @@ def open_pretrained(kind: Any, name: str, trust_remote_code: bool = False, **opt
             raise MorlError(f"{name} needs to run its own code. If you trust it, set trust_remote_code") from error
         what = "the model in that folder" if Path(name).is_dir() else "it as a folder or as a hub name"
         raise MorlError(f"{name}: cannot open {what}: {first_line(error)}") from error
-
-
-def window_of(config: Any, tokenizer: Any) -> int:
-    """The most tokens that a model reads. Many tokenizers leave their limit unset, as 1e30."""
-    limits = [getattr(config, "max_position_embeddings", None), tokenizer.model_max_length]
-    return min((int(limit) for limit in limits if limit and limit < 1e9), default=UNSTATED_WINDOW)

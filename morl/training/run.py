@@ -51,13 +51,16 @@ class Run:
         self.engine.close()
 
     def __iter__(self) -> Iterator[int]:
-        while self.step < self.steps:
+        return self.until(lambda: False)
+
+    def until(self, halted: Callable[[], bool]) -> Iterator[int]:
+        while self.step < self.steps and not halted():
             self.step += 1
             reseed(self.recipe.seed, self.step, processes.rank())
             self._began = time.perf_counter()
             yield self.step
             stop = max(processes.gather(self._signal))
-            last_of_a_run_that_can_grow = self.step == self.folder.steps
+            last_of_a_run_that_can_grow = self.step == self.folder.steps or halted()
             if stop or last_of_a_run_that_can_grow or self.step % self.engine.settings.save_every == 0:
                 self._checkpoint()
             self._stop_on(stop)
@@ -79,13 +82,13 @@ class Run:
         with self.engine.whole():
             self._writing(path, lambda: processes.on_main(write))
 
-    def finish(self) -> None:
+    def finish(self, summary: str = "") -> None:
         """Export the model that was kept last. Only a run that can be given more steps keeps its checkpoint."""
 
         def publish() -> None:
             assert self._export and self._journal
             self._journal.sync()
-            self.folder.publish(self.folder.work / self._export, self.steps)
+            self.folder.publish(self.folder.work / self._export, self.step, summary)
             if self.folder.steps is None:
                 folders.remove(self.folder.work)
 

@@ -14,6 +14,7 @@ from transformers.pytorch_utils import Conv1D
 AVAILABLE = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
 SMALLEST_WEIGHT = 2**17
 MOST_ROWS = 512
+MOST_ROWS_TRANSPOSED = 64
 VOCABULARY = 2**14
 
 
@@ -38,7 +39,8 @@ def _pays(rows: Tensor, weight: Tensor) -> bool:
     plain = AVAILABLE and rows.is_cpu and rows.dtype == weight.dtype == torch.float32
     if not plain or weight.numel() < SMALLEST_WEIGHT or rows.ndim < 2 or torch.is_autocast_enabled("cpu"):
         return False
-    return 0 < rows.numel() // rows.shape[-1] <= MOST_ROWS or (rows.numel() > 0 and len(weight) >= VOCABULARY)
+    most = MOST_ROWS if weight.is_contiguous() else MOST_ROWS_TRANSPOSED
+    return 0 < rows.numel() // rows.shape[-1] <= most or (rows.numel() > 0 and len(weight) >= VOCABULARY)
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -55,7 +57,7 @@ class Transposed(Conv1D):
     """GPT-2's layers, which store the transpose of a weight."""
 
     def forward(self, rows: Tensor) -> Tensor:
-        return linear(rows, self.weight.T, self.bias)
+        return linear(rows, self.weight.T, self.bias) if _pays(rows, self.weight.T) else super().forward(rows)
 
 
 def quicken(model: Any) -> Any:
@@ -63,8 +65,9 @@ def quicken(model: Any) -> Any:
     for layer in model.modules():
         if type(layer) is nn.Linear:
             layer.__class__ = Linear
-        elif type(layer) is Conv1D and not layer.weight.requires_grad:
-            # oneDNN needs the other layout in memory, which an optimiser and safetensors would refuse.
-            layer.weight.data = layer.weight.T.contiguous().T
+        elif type(layer) is Conv1D:
             layer.__class__ = Transposed
+            if not layer.weight.requires_grad:
+                # oneDNN prefers the other layout in memory, which an optimiser and safetensors would refuse.
+                layer.weight.data = layer.weight.T.contiguous().T
     return model

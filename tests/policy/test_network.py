@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from morl.data import Example
 from morl.policy import Policy
 from morl.policy.codec import Pair
+from morl.policy.logprobs import chosen_logprobs
 from morl.policy.packing import Tree
 from tests.tiny import FAMILIES
 
@@ -72,3 +73,17 @@ def test_a_tree_holds_each_prefix_once_and_a_token_sees_only_its_own(sequences):
         for depth, node in enumerate(path):
             assert tree.depths[node] == depth
             assert [other for other in range(node + 1) if tree.last[other] >= node] == path[: depth + 1]
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_chosen_logprobs_equal_cross_entropy_and_so_do_their_gradients(smoothing):
+    generator = torch.Generator().manual_seed(0)
+    logits = (20 * torch.randn(5, 9, generator=generator)).requires_grad_()
+    slots, tokens = torch.tensor([0, 0, 0, 2, 3, 4]), torch.tensor([1, 1, 4, 0, 8, 2])
+    weights = torch.randn(6, generator=generator)
+    ours = chosen_logprobs(logits, slots, tokens, 0.7, smoothing)
+    theirs = -torch.nn.functional.cross_entropy(
+        logits[slots] / 0.7, tokens, reduction="none", label_smoothing=smoothing
+    )
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(found @ weights, logits) for found in (ours, theirs)))

@@ -8,12 +8,12 @@ from rewards.neural.linear import quicken
 
 
 @pytest.mark.parametrize("shape", [(1,), (3, 5), (600,), (2, 0)])
-@pytest.mark.parametrize("kind", ["bias", "no bias", "transposed"])
+@pytest.mark.parametrize("kind", ["bias", "no bias", "transposed", "frozen transposed"])
 def test_quickened_layers_give_the_same_outputs_and_gradients(kind, shape):
     torch.manual_seed(0)
     plain = (
-        Conv1D(512, 256).requires_grad_(False)
-        if kind == "transposed"
+        Conv1D(512, 256).requires_grad_(kind == "transposed")
+        if "transposed" in kind
         else torch.nn.Linear(256, 512, bias=kind == "bias")
     )
     quick = quicken(copy.deepcopy(plain))

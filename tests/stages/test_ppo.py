@@ -11,8 +11,8 @@ from morl.policy import Policy
 from morl.policy.codec import Pair
 from morl.policy.decoding import Completion
 from morl.recipe.schema import PPO
+from morl.scoring.rollouts import Rollout, penalised_scores
 from morl.stages import pipeline
-from morl.stages.ppo.rollouts import Rollout, penalised_scores
 from morl.stages.ppo.update import estimate
 from rewards import RewardError
 from tests import jobs
@@ -73,7 +73,7 @@ def test_returns_match_a_calculation():
         rollout(logprobs=[-1.0, -2.0], reference=[-1.5, -1.0], values=[0.5, 0.25]),
         rollout(logprobs=[-1.0], reference=[-3.0], values=[-0.5]),
     ]
-    batch, logged = estimate(rollouts, [3.0, 1.0], 0.1, PPO(gae_lambda=1, whiten=False))
+    batch, logged = estimate(rollouts, [3.0, 1.0], 0.1, PPO(group_size=1, gae_lambda=1, whiten=False))
     # Centred scores are 1 and -1; KL costs 0.05 and -0.1, then 0.2.
     torch.testing.assert_close(batch[0].targets, torch.tensor([[-1, 0.5, 0.55, 1.05], [-2, 0.25, 0.85, 1.1]]))
     torch.testing.assert_close(batch[1].targets, torch.tensor([[-1, -0.5, -0.7, -1.2]]))

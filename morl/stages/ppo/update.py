@@ -5,6 +5,7 @@ Every process holds the whole batch, so advantages and minibatches do not depend
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import compress
 from statistics import fmean
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 from morl import objectives
 from morl.policy.codec import Pair
 from morl.recipe.schema import PPO
-from morl.stages.ppo.rollouts import Rollout
+from morl.scoring.rollouts import Rollout
 from morl.training import processes
 from morl.training.engine import Engine, micro_batches
 
@@ -52,7 +53,12 @@ def estimate(
     if grouped:
         # The baseline here is the rest of the group.
         plain = torch.tensor(scores, dtype=torch.float64)
-        return batch, logged | {"explained_variance": objectives.explained_variance(plain - outcome, plain)}
+        logged["explained_variance"] = objectives.explained_variance(plain - outcome, plain)
+        if settings.skip_ties:
+            telling = objectives.carries_signal(outcome, settings.group_size).tolist()
+            logged["skipped"] = 1 - fmean(telling)
+            batch = list(compress(batch, telling))
+        return batch, logged
     return batch, logged | {"explained_variance": objectives.explained_variance(values[mask], returns[mask])}
 
 

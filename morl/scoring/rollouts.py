@@ -1,17 +1,19 @@
 """Sample from the policy, and score what it wrote."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean
+from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
 from morl.data import Example, as_batch
 from morl.policy import Policy
-from morl.policy.codec import Pair
+from morl.policy.codec import Codec, Pair
 from morl.policy.decoding import Completion, Seed
+from morl.recipe.schema import Recipe
 from morl.recipe.sections import Decoding
-from rewards import Reward
+from rewards import Reward, Scores
 
 
 @dataclass
@@ -28,6 +30,25 @@ class Rollout:
     reference_logprobs: list[float] = field(default_factory=list)
 
 
+def codec_for(recipe: Recipe, needs: Collection[str]) -> Codec | None:
+    """The policy's, if a metric reads what only a codec can give. The default policy's prompt is the source."""
+    needed = "completion_ids" in needs or ("prompts" in needs and "policy" in recipe.model_fields_set)
+    return Codec(recipe.policy.model, **recipe.policy.options) if needed else None
+
+
+def batch_of(codec: Codec | None, examples: Sequence[Example], texts: Sequence[str]) -> dict[str, Any]:
+    """What a metric is given, in training and out of it."""
+    batch = as_batch(examples) | {"completions": list(texts)}
+    if codec is None:
+        return {"prompts": batch["sources"]} | batch
+    return batch | {"prompts": [codec.prompt_text(example) for example in examples]}
+
+
+def score_texts(reward: Reward, codec: Codec | None, examples: Sequence[Example], texts: Sequence[str]) -> Scores:
+    ids = {"completion_ids": [list(codec.completion(text)) for text in texts]} if codec else {}
+    return reward.score(**ids | batch_of(codec, examples, texts))
+
+
 def roll_out(
     policy: Policy, reward: Reward, examples: Sequence[Example], decoding: Decoding, seeds: Sequence[Seed] | None = None
 ) -> list[Rollout]:
@@ -35,12 +56,8 @@ def roll_out(
     with policy.network.cast_once():
         completions = policy.complete(requests, decoding, seeds)
     texts = [policy.codec.text(completion.tokens) for completion in completions]
-    written = {
-        "completions": texts,
-        "completion_ids": [list(completion.tokens) for completion in completions],
-        "prompts": [policy.codec.prompt_text(example) for example in examples],
-    }
-    scores = reward.score(**as_batch(examples) | written)
+    ids = {"completion_ids": [list(completion.tokens) for completion in completions]}
+    scores = reward.score(**batch_of(policy.codec, examples, texts) | ids)
     return [
         Rollout(
             source=examples[row].source,
@@ -52,6 +69,16 @@ def roll_out(
         )
         for row, completion in enumerate(completions)
     ]
+
+
+def columns_of(rollouts: Sequence[Rollout]) -> dict[str, list[float]]:
+    return {name: [rollout.metrics[name] for rollout in rollouts] for name in rollouts[0].metrics}
+
+
+def repriced(rollouts: Sequence[Rollout], reward: Reward) -> list[Rollout]:
+    """With their totals under other weights."""
+    totals = reward.combine(columns_of(rollouts)).total
+    return [replace(rollout, total=total) for rollout, total in zip(rollouts, totals, strict=True)]
 
 
 def penalised_scores(rollouts: Sequence[Rollout], penalty: float) -> list[float]:
@@ -66,14 +93,14 @@ def penalised_scores(rollouts: Sequence[Rollout], penalty: float) -> list[float]
     return [score if rollout.text else floor for score, rollout in zip(scores, rollouts, strict=True)]
 
 
-def describe(rollouts: Sequence[Rollout], scores: Sequence[float], prefix: str = "") -> dict[str, float]:
+def describe(rollouts: Sequence[Rollout], scores: Sequence[float]) -> dict[str, float]:
     """Means to log."""
     columns = {
         "reward": scores,
-        **{f"metrics/{name}": [rollout.metrics[name] for rollout in rollouts] for name in rollouts[0].metrics},
+        **{f"metrics/{name}": values for name, values in columns_of(rollouts).items()},
         "length": [len(rollout.completion.tokens) for rollout in rollouts],
         "edit_rate": [Levenshtein.normalized_distance(r.source.split(), r.text.split()) for r in rollouts],
         "cut_off": [not rollout.completion.finished for rollout in rollouts],
         "empty": [not rollout.text for rollout in rollouts],
     }
-    return {prefix + name: fmean(values) for name, values in columns.items()}
+    return {name: fmean(values) for name, values in columns.items()}

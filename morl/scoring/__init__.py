@@ -1,0 +1,1 @@
+"""Where a policy meets a reward: scored outputs, and what can be learnt of the reward from them."""

@@ -1,0 +1,54 @@
+"""Try a reward on bad rewrites, before a policy does."""
+
+import json
+from dataclasses import asdict
+
+from rich.console import Console
+from rich.table import Table
+
+from morl.comparison.terminal import plain
+from morl.errors import MorlError
+from morl.recipe.schema import Recipe
+from morl.scoring import limits
+from morl.scoring.audit import complaint, examine
+from morl.scoring.calibration import calibrated
+from morl.scoring.rollouts import codec_for
+from morl.stages import pipeline
+from morl.stages.inputs import audit_rows, survey_of
+from morl.training import processes
+from morl.training.folders import atomically
+
+FORMAT = 1
+VERDICTS = {"beats": "BEATS IT, from {}", "ties": "not told apart", "loses": "loses", "held": "held by {}"}
+
+
+def run(recipe: Recipe, rows: int = 128) -> None:
+    """Print how each probe fares, and write that to `output_dir/audit.json`. It is an error if one wins."""
+    spreads = bool(limits.adaptive(recipe))
+    pipeline.prepare_reward(recipe, policy=spreads)
+    survey = survey_of(recipe)
+    calibration = survey.calibrate(spreads)
+    multipliers = limits.Multipliers(recipe, calibrated(recipe, calibration), calibration["spreads"], {})
+    examples, good = audit_rows(survey, rows)
+    codec = codec_for(recipe, multipliers.reward.needs)
+    findings = processes.on_main(lambda: examine(multipliers, codec, examples, good))
+    if not processes.is_main():
+        return
+
+    table = Table("probe", "rows", "wins", "gain", *map(plain, recipe.reward), "verdict", box=None)
+    standard = "reference" if examples[0].references else "starting policy's rewrite"
+    table.caption = f"Mean reward over that of the {standard}, in all and by term."
+    for one in findings:
+        numbers = (f"{gain:+.3f}" for gain in (one.gain, *one.terms.values()))
+        verdict = plain(VERDICTS[one.verdict].format(one.cause), "bold red" if one.verdict == "beats" else "")
+        table.add_row(one.probe, str(one.rows), f"{one.wins:.0%}", *numbers, verdict)
+    console = Console(width=None if Console().is_terminal else 1000)
+    console.print(table)
+    for one in (one for one in findings if one.verdict == "beats"):
+        console.print(plain(f"\n{standard}: {one.example[0]}\n{one.probe}: {one.example[1]}", lines=True))
+    recipe.output_dir.mkdir(parents=True, exist_ok=True)
+    with atomically(recipe.output_dir / "audit.json") as draft:
+        draft.write_text(json.dumps({"version": FORMAT, "probes": list(map(asdict, findings))}, indent=2))
+    if failure := complaint(findings):
+        raise MorlError(failure)
+    console.print("\nNo probe beats it.")
