@@ -20,16 +20,17 @@ scorers:
     {kind: classifier, model: FacebookAI/roberta-base, data: data/smith/style_judge.jsonl,
      epochs: 1, batch_size: 32, learning_rate: 3e-5, freeze_embeddings: true}
 sft: {epochs: 3, batch_size: 16, learning_rate: 5e-5, freeze_embeddings: true}
+# As formal and fluent as possible, keeping the meaning. PPO finds the weights of the limits.
+reward_units: spread
 reward:
-  style: {metric: classifier, model: "${output_dir}/scorers/formality", label: formal, output: probability, weight: 2.5}
-  fluency: {metric: log_likelihood, model: "${output_dir}/scorers/formal_lm", per: shorter, weight: 1}
-  # Limits, because a weight on meaning would pay the policy for copying. Heavier limits would do the same.
-  meaning: {metric: similarity, at_least: 0.92, weight: 6}
-  overlap: {metric: chrf, at_least: 75, weight: 0.03}
+  style: {metric: classifier, model: "${output_dir}/scorers/formality", label: formal, output: probability}
+  fluency: {metric: log_likelihood, model: "${output_dir}/scorers/formal_lm", per: shorter}
+  meaning: {metric: similarity, at_least: sft - 0.03}
+  overlap: {metric: chrf, at_least: sft - 10}
   # With room to grow, the policy opens sentences with "For example,", which both scorers like.
-  length: {metric: length_ratio, at_least: 0.9, at_most: 1.0, weight: 3}
-  repetition: {metric: repetition, at_most: 0, weight: 8}
-ppo: {steps: 80, batch_size: 32, group_size: 4, learning_rate: 1e-5, temperature: 0.7, kl_coef: 0.05, eval_every: 20}
+  length: {metric: length_ratio, at_least: 0.93, at_most: 1.0}
+  repetition: {metric: repetition, at_most: 0}
+ppo: {steps: 80, held_out: [judge]}
 evaluate:
   metrics:
     judge: {metric: classifier, model: "${output_dir}/scorers/judge", label: formal, output: accuracy}

@@ -30,12 +30,6 @@ def leave_one_out(scores: Tensor, group_size: int) -> Tensor:
     return ((groups - groups.mean(1, keepdim=True)) * group_size / (group_size - 1)).flatten()
 
 
-def carries_signal(advantages: Tensor, group_size: int) -> Tensor:
-    """[samples]: false for a group whose advantages are under a tenth of the batch's in size."""
-    squares = advantages.view(-1, group_size).square().mean(1)
-    return (squares >= 0.01 * squares.mean()).repeat_interleave(group_size)
-
-
 def whiten(values: Tensor, mask: Tensor) -> Tensor:
     """Mean 0 and variance 1 over real tokens. The floor keeps rounding error from being blown up into a signal."""
     real = values[mask]

@@ -52,20 +52,23 @@ def perplexity(
 
 
 def log_likelihood(
-    model: str = DEFAULT_MODEL, per: Literal["completion", "shorter"] = "completion", **runtime: Any
+    model: str = DEFAULT_MODEL, per: Literal["completion", "shorter", "text"] = "completion", **runtime: Any
 ) -> Metric:
-    """Log-likelihood per token. With per=shorter, tokens beyond the source's count only cost."""
+    """Log-likelihood per token, or per text. With per=shorter, tokens beyond the source's count only cost."""
     checkpoint = Checkpoint(model, **runtime)
 
     def measure(batch: Batch) -> np.ndarray:
         sums, counts = _score(checkpoint, batch["completions"])
+        if per == "text":
+            return sums
         if per == "completion":
             return _per_token(sums, counts, counts)
         sources = checkpoint.encode(batch["sources"], add_special_tokens=False)["input_ids"]
         return _per_token(sums, counts, np.minimum(counts, [len(ids) for ids in sources]))
 
     needs = {"completions", "sources"} if per == "shorter" else {"completions"}
-    return Metric(measure, needs, bounds=LOG_LIKELIHOOD_BOUNDS, model=model, verify=lambda: _verify(checkpoint))
+    bounds = (-1e6, 0.0) if per == "text" else LOG_LIKELIHOOD_BOUNDS
+    return Metric(measure, needs, bounds=bounds, model=model, verify=lambda: _verify(checkpoint), is_log=True)
 
 
 def _score(checkpoint: Checkpoint, texts: list[str], start_token: bool = True) -> tuple[np.ndarray, np.ndarray]:

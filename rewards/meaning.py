@@ -73,7 +73,7 @@ def bartscore(
         verify()
         return conditional(checkpoint, _directed(pairs, direction)).reshape(-1, len(pairs)).mean(0)
 
-    return best_match(against, score, bounds=LOG_LIKELIHOOD_BOUNDS, model=model, verify=verify)
+    return best_match(against, score, bounds=LOG_LIKELIHOOD_BOUNDS, model=model, verify=verify, is_log=True)
 
 
 def entailment(

@@ -34,6 +34,7 @@ class Metric:
         bounds: If given, values are clipped to this range, and a blank completion gets its worse
             end without being measured. So a blank never beats a real text.
         binary: Every row scores 0 or 1, so the corpus score is a proportion.
+        is_log: The values are logarithms, so a product adds them as they are.
         pool: From the statistics of any rows to their corpus score.
         model: The hub name or folder of the model behind the metric.
         verify: Raises if the model or a label is wrong. It must not load weights.
@@ -49,6 +50,7 @@ class Metric:
     verify: Callable[[], object] | None = field(default=None, repr=False)
     name: str = "metric"
     signature: str = ""
+    is_log: bool = False
 
     def __call__(self, **batch: Any) -> list[float]:
         return self.row_values(self.statistics(**batch)).tolist()

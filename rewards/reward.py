@@ -89,9 +89,20 @@ class Reward:
 
     def combine(self, values: dict[str, list[float]]) -> Scores:
         """The scores of rows whose metrics are already measured."""
-        shares = {name: t.contribution(np.array(values[name])) for name, t in self.terms.items()}
+        shares = {name: self._share(t, np.array(values[name])) for name, t in self.terms.items()}
         total = np.sum(list(shares.values()), axis=0)
         return Scores(total.tolist(), values, {name: s.tolist() for name, s in shares.items()})
+
+    def _share(self, term: Term, values: np.ndarray) -> np.ndarray:
+        return term.contribution(values)
+
+
+class Product(Reward):
+    """The log of the product of the terms, each to the power of its weight. It ranks as their geometric mean does."""
+
+    def _share(self, term: Term, values: np.ndarray) -> np.ndarray:
+        as_it_is = term.is_limit or term.metric.is_log
+        return term.contribution(values if as_it_is else np.log(values.clip(min=1e-12)))
 
 
 def _as_term(term: Term | tuple[Scorer, float] | Scorer) -> Term:

@@ -43,7 +43,8 @@ def classifier(
 
     bounds = LOGIT_BOUNDS if output == "logit" else (0, 1)
     needs = _needs(label, label_column)
-    return Metric(measure, needs, bounds=bounds, binary=output == "accuracy", model=model, verify=verify)
+    kind: dict[str, Any] = {"binary": output == "accuracy", "is_log": output == "logit"}
+    return Metric(measure, needs, bounds=bounds, model=model, verify=verify, **kind)
 
 
 def cloze(

@@ -1,22 +1,26 @@
 """Compare the metrics with values that their authors published. Exits with 1 if one is too far off.
 
-    python scripts/check_published.py DATA [gleu sari bleu bartscore bertscore perplexity]
+    python scripts/check_published.py DATA [gleu sari bleu bartscore bertscore perplexity rerank]
 
 docs/metrics.md says what DATA holds and where it comes from. Perplexity runs GPT-2-large over
-10,000 sentences twice, so it runs only when named; --systems and --directions narrow it.
+10,000 sentences twice, so it runs only when named; --systems and --directions narrow it. So does rerank.
 """
 
 import argparse
 import itertools
 import json
-import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import rewards
+from morl.data.text import detokenized
+from morl.recipe.methods import Rerank
+from morl.scoring.ranking import paper_reward
 
 DIRECTIONS = {"pos2neg": "positive", "neg2pos": "negative"}
 
@@ -100,19 +104,13 @@ def bertscore(published: dict[str, Any], arguments: argparse.Namespace) -> Itera
             yield Check(f"{key}, example {number}", ours, value, 1e-3)
 
 
-def detokenise(text: str) -> str:
-    """The clean-up that Prompt-and-Rerank applied to other systems' outputs."""
-    text = re.sub(r" (?=[.,!?;:%)]|n't\b|'(?:s|m|re|ve|ll|d)\b)", "", text.strip())
-    return re.sub(r"(?<=[($]) ", "", text)
-
-
 def yelp_cells(published: dict[str, Any], arguments: argparse.Namespace) -> Iterator[tuple[str, Any, Any]]:
     """The name, batch and published figures of each system and direction in Table 16."""
     folder = arguments.data / "checks" / "yelp"
     pairs = read_pairs(folder / "pairs.jsonl")
     table = published["yelp_prompt_and_rerank_table_16"]
     for system in arguments.systems or table:
-        columns = pairs | {"completions": [detokenise(line) for line in read_lines(folder / f"outputs/{system}.txt")]}
+        columns = pairs | {"completions": [detokenized(line) for line in read_lines(folder / f"outputs/{system}.txt")]}
         for direction in arguments.directions:
             rows = [row for row, style in enumerate(pairs["source_style"]) if style == DIRECTIONS[direction]]
             batch = {name: [column[row] for row in rows] for name, column in columns.items()}
@@ -138,11 +136,40 @@ def perplexity(published: dict[str, Any], arguments: argparse.Namespace) -> Iter
             yield Check(f"{name}, average={average}", metric.aggregate(statistics), expected["ppl"], None)
 
 
+def rerank(_: dict[str, Any], arguments: argparse.Namespace) -> Iterator[Check]:
+    """Table 8 has the paper's own classifier, and here the judge is the SST-2 DistilBERT."""
+    folder = arguments.data / "checks" / "yelp"
+    pairs, found = read_pairs(folder / "pairs.jsonl"), read_pairs(folder / "gptj_candidates.jsonl")
+    references = dict(zip(pairs["sources"], pairs["references"], strict=True))
+    rows = [row for row, style in enumerate(found["source_style"]) if style == "positive"]
+    sources, texts = [found["sources"][row] for row in rows], np.array([found["candidates"][row] for row in rows])
+    styles = {"source_style": ["positive"] * texts.size, "target_style": ["negative"] * texts.size}
+    scores = paper_reward(Rerank()).score(
+        sources=np.repeat(sources, 3).tolist(), completions=texts.ravel().tolist(), **styles
+    )
+    totals, fluency = (np.reshape(column, texts.shape) for column in (scores.total, scores.contributions["fluency"]))
+    judge = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    metrics = {
+        "accuracy": rewards.load("classifier", model=judge, label="NEGATIVE", output="accuracy"),
+        "reference BLEU": rewards.load("bleu", against="references"),
+        "source BLEU": rewards.load("bleu"),
+    }
+    for name, ranks, published in (
+        ("top choice", np.zeros_like(totals), (0.81, 25.3, 50.5)),
+        ("reranked", totals, (0.87, 23.0, 47.7)),
+        ("reranked without fluency", totals - fluency, (0.87, 23.0, 47.7)),
+    ):
+        batch = {"sources": sources, "references": [references[source] for source in sources]}
+        batch["completions"] = texts[np.arange(len(texts)), ranks.argmax(1)].tolist()
+        for (what, metric), value in zip(metrics.items(), published, strict=True):
+            yield Check(f"{name}, {what}", corpus(metric, **batch), value, None)
+
+
 def main() -> int:
-    checks = {check.__name__: check for check in (gleu, sari, bleu, bartscore, bertscore, perplexity)}
+    checks = {check.__name__: check for check in (gleu, sari, bleu, bartscore, bertscore, perplexity, rerank)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("metrics", nargs="*", default=list(checks)[:-1])
+    parser.add_argument("metrics", nargs="*", default=list(checks)[:-2])
     parser.add_argument("--systems", nargs="+", help="of Table 16; default: all")
     parser.add_argument("--directions", nargs="+", choices=DIRECTIONS, default=list(DIRECTIONS))
     arguments = parser.parse_args()

@@ -3,19 +3,25 @@
 from collections.abc import Iterator
 from typing import Literal, get_args, get_origin
 
-from morl.recipe import evaluation, schema, sections
+from morl.recipe import evaluation, methods, schema, sections, terms
 
 SECTIONS = {
     "Top level": schema.Recipe,
     "`data`": schema.Data,
     "`policy`": schema.PolicySpec,
     "`scorers.NAME`": schema.Scorer,
+    "`prompt`": methods.Prompting,
+    "`rerank`": methods.Rerank,
     "`sft`": schema.SFT,
-    "`reward.NAME`": sections.TermSpec,
+    "`sft.augment`": methods.Augment,
+    "`sft.reward_loss`": methods.RewardLoss,
+    "`self_training`": methods.SelfTraining,
+    "`reward.NAME`": terms.TermSpec,
     "`ppo`": schema.PPO,
     "`sft.lora` and `ppo.lora`": sections.Lora,
     "`evaluate`": evaluation.Evaluate,
     "`evaluate.decoding`": sections.Decoding,
+    "`sweep`": methods.Sweep,
     "`hardware`": schema.Hardware,
     "`deepspeed`": schema.DeepSpeed,
 }
@@ -27,12 +33,14 @@ def lines() -> Iterator[str]:
         for name, field in section.model_fields.items():
             if not field.description:
                 continue
-            unset = field.default in (None, {}, []) or isinstance(field.default, sections.Section)
+            unset = (
+                field.default_factory or field.default in (None, {}, []) or isinstance(field.default, sections.Section)
+            )
             default = "required" if field.is_required() else "" if unset else f"`{field.default}`"
             default = default.lower() if isinstance(field.default, bool) else default
             choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
             listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if len(choices) > 1 else ""
-            yield f"| `{name}` | {default} | {field.description}{listed} |"
+            yield f"| `{name}` | {default} | {' '.join(field.description.split())}{listed} |"
         yield ""
 
 

@@ -34,6 +34,9 @@ def peaks_on_dev(completion_ids):
 def brevity(completions):
     return [-len(text) for text in completions]
 
+def one_word(completions):
+    return [-abs(len(text.split()) - 1) for text in completions]
+
 def none_for_one(completions):
     return [None if row == 2 else 0.0 for row in range(len(completions))]
 

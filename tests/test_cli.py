@@ -169,7 +169,8 @@ def test_wandb_gets_the_curves(morl, tiny, tmp_path, monkeypatch):
 def test_every_bundled_recipe_loads(name):
     recipe = load_recipe(name)
     assert str(recipe.output_dir) == f"runs/{name}"
-    assert recipe.load_reward().terms
+    assert recipe.reward or recipe.rerank
+    assert all(spec.load() for spec in recipe.reward.values())
 
 
 @pytest.mark.parametrize(("name", "family"), [("doolittle-bart-large", "bart"), ("doolittle-galactica", "opt")])

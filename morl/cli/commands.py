@@ -3,17 +3,15 @@
 import shutil
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
-
-from pydantic import ValidationError
 
 import rewards
 from morl.cli import launch
-from morl.data import DataSpec
+from morl.cli.rewriting import rewrite
 from morl.errors import MorlError
 from morl.recipe.reading import bundled_folder, dump_recipe, load_recipe
 from morl.recipe.schema import Recipe
-from morl.recipe.sections import Decoding
 
 
 def dispatch(arguments: Namespace, words: list[str]) -> None:
@@ -27,6 +25,8 @@ def dispatch(arguments: Namespace, words: list[str]) -> None:
     launch.reuse_memory()
     if recipe is None:
         rewrite(arguments)
+    elif arguments.command in ("sweep", "ablate"):
+        sweep(recipe, arguments)
     elif arguments.command == "score":
         from morl.stages import score
 
@@ -57,7 +57,14 @@ def _recipe(arguments: Namespace) -> Recipe:
 def _system_or_setting(word: str) -> str:
     """NAME=PATH is a system, even if it is called `sft` or `ppo`. `seed=1` and `sft.epochs=1` are settings."""
     key = word.split("=")[0]
-    is_setting = key.split(".")[0] in Recipe.model_fields and key not in ("sft", "ppo")
+    is_setting = key.split(".")[0] in Recipe.model_fields and key not in (
+        "sft",
+        "ppo",
+        "prompt",
+        "rerank",
+        "self_training",
+        "sweep",
+    )
     return word if is_setting else f"evaluate.systems.{word}"
 
 
@@ -72,30 +79,20 @@ def run_stages(recipe: Recipe, arguments: Namespace) -> None:
         pipeline.run(recipe, wanted, arguments.overwrite)
 
 
-def rewrite(arguments: Namespace) -> None:
-    given = {name: value for name, value in vars(arguments).items() if value is not None}
-    implied = {method for option, method in {"beams": "beam", "temperature": "sample"}.items() if option in given}
-    methods = implied | {given["method"]} if "method" in given else implied
-    if len(methods) > 1:
-        raise MorlError("--beams is for beam search and --temperature for sampling: choose one method")
-    try:
-        options = {name: given[name] for name in Decoding.model_fields if name in given}
-        decoding = Decoding(**options | {"method": next(iter(methods), "greedy")})
-        columns = {"source": arguments.column} if arguments.column else {}
-        source = DataSpec(path=arguments.input, columns=columns, encoding=arguments.encoding or "utf-8-sig")
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise MorlError(f"--{next(iter(problem['loc']), 'input')}: {problem['msg']}") from error
-    if not Path(arguments.input).expanduser().exists():
-        raise MorlError(f"--input {arguments.input}: no such file")
+def sweep(recipe: Recipe, arguments: Namespace) -> None:
+    from morl.stages import sweep as stage
 
-    from morl.policy import Policy
-    from morl.stages import rewrite as stage
-    from morl.training import processes
+    def load(more: Sequence[str]) -> Recipe:
+        return load_recipe(arguments.recipe, [*arguments.overrides, *more])
 
-    processes.start()
-    policy = Policy.load(arguments.policy, arguments.template, trust_remote_code=arguments.trust_remote_code)
-    stage.run(policy, source, arguments.output, decoding)
+    settings, name = (recipe.sweep, "sweep") if arguments.command == "sweep" else (stage.ablation(recipe), "ablation")
+    if settings is None:
+        raise MorlError("the recipe has no sweep section. Add one, or give its settings, as in sweep.seeds=3")
+    if arguments.dry_run:
+        for trial, runs in stage.plan(load, settings).items():
+            print(trial, *(f"    {run.output_dir}" for run in runs), sep="\n")
+    else:
+        stage.run(load, settings, name, arguments.overwrite)
 
 
 def init(folder: Path) -> None:

@@ -21,6 +21,8 @@ STAGES = {
     "sft": "fine-tune the policy on pairs",
     "ppo": "optimise the policy's reward, after the stages that this needs",
     "evaluate": "compare policies or outputs on test data",
+    "sweep": "run a recipe over its sweep's values and seeds, and compare them",
+    "ablate": "leave out each term of the reward in turn, and compare the policies",
 }
 
 
@@ -91,6 +93,16 @@ def parser() -> argparse.ArgumentParser:
     rewrite.add_argument("--encoding", help="of the input (default: UTF-8)")
     rewrite.add_argument("--trust-remote-code", action="store_true", help="let the model's own Python files run")
     add_processes(rewrite)
+    prompting = rewrite.add_argument_group("prompting an untrained model")
+    prompting.add_argument("--from", dest="source_style", metavar="STYLE", help="such as informal")
+    prompting.add_argument("--to", dest="target_style", metavar="STYLE", help="such as formal")
+    prompting.add_argument("--examples", metavar="FILE", help="pairs to show first")
+    prompting.add_argument("--form", help="contrastive (default), vanilla, negation-v1 or negation-v2")
+    prompting.add_argument("--delimiter", help="curly (default), square, round, quotes and six more")
+    ranking = rewrite.add_argument_group("keeping the best of several candidates, which a .jsonl output lists")
+    ranking.add_argument("--candidates", type=positive, metavar="K", help="beams, or with --temperature, samples")
+    ranking.add_argument("--reward", metavar="RECIPE", help="rank by this, not by BERTScore, style and fluency")
+    ranking.add_argument("--no-fluency", dest="fluency", action="store_false", help="rank by BERTScore and style")
 
     command("metrics", "list the metrics, with their options, range and direction")
     return top

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,22 @@ from morl.recipe.evaluation import Evaluate, PromptedModel
 from morl.recipe.schema import Recipe
 from morl.training.folders import LOG, MANIFEST
 
-Origin = str | PromptedModel
-"""Where one run's outputs come from: a file, a policy's folder or hub name, or an endpoint."""
+
+@dataclass(frozen=True)
+class Search:
+    """A recipe's `prompt` and `rerank`: the first candidate, or if it is `ranked`, the best."""
+
+    recipe: Recipe
+    ranked: bool
+
+    def __str__(self) -> str:
+        recipe = self.recipe
+        model = f"{recipe.prompt.model or recipe.policy.model}, prompted" if recipe.prompt else recipe.last_policy
+        return f"{model}, best of {recipe.rerank.candidates}" if self.ranked and recipe.rerank else model
+
+
+Origin = str | PromptedModel | Search
+"""Where one run's outputs come from: a file, a policy's folder or hub name, an endpoint, or a search."""
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 # Hub names have dots too, as in Qwen2.5-0.5B, but do not end in a dot and letters alone.
@@ -28,8 +43,18 @@ def settings_of(recipe: Recipe) -> Evaluate:
 
 def own_policies(recipe: Recipe) -> dict[str, Path]:
     """This run's policies: those that are finished, and those that the recipe has yet to train."""
-    folders = {name: recipe.output_dir / name for name in ("sft", "ppo")}
-    return {name: folder for name, folder in folders.items() if getattr(recipe, name) or is_finished(folder)}
+    folders = {"sft": (recipe.output_dir / "sft", recipe.has_sft_policy)}
+    if recipe.self_training:
+        folders["self_trained"] = Path(recipe.ppo_start), True
+    folders["ppo"] = recipe.output_dir / "ppo", recipe.ppo is not None
+    return {name: folder for name, (folder, planned) in folders.items() if planned or is_finished(folder)}
+
+
+def final(recipe: Recipe) -> Origin:
+    """What a recipe ends with."""
+    trains = recipe.sft or recipe.self_training or recipe.ppo
+    searches = not trains if recipe.prompt else recipe.rerank
+    return Search(recipe, recipe.rerank is not None) if searches else recipe.last_policy
 
 
 def is_finished(folder: Path) -> bool:
@@ -41,6 +66,16 @@ def origins(recipe: Recipe, planned: bool = False) -> dict[str, list[Origin]]:
     systems: dict[str, list[Origin]] = {
         name: [str(folder)] for name, folder in own_policies(recipe).items() if planned or is_finished(folder)
     }
+    ranked: dict[str, list[Origin]] = {"reranked": [Search(recipe, True)]} if recipe.rerank else {}
+    if recipe.prompt:
+        return {"prompted": [Search(recipe, False)], **ranked, **systems, **listed(recipe)}
+    ready = planned or recipe.last_policy == recipe.policy.model or is_finished(Path(recipe.last_policy))
+    return systems | (ranked if ready else {}) | listed(recipe)
+
+
+def listed(recipe: Recipe) -> dict[str, list[Origin]]:
+    """The systems of `evaluate.systems`."""
+    systems: dict[str, list[Origin]] = {}
     for name, spec in settings_of(recipe).systems.items():
         if name in (INPUT, REFERENCE):
             raise MorlError(f"evaluate.systems.{name}: the table always has a row of that name. Choose another")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from morl.data.delimited import delimited_rows, has_header
 from morl.data.example import Example, Row
 from morl.data.json_rows import json_lines_rows, json_rows
 from morl.data.spec import DataSpec, Format
-from morl.data.text import line_rows, parallel_rows
+from morl.data.text import detokenized, line_rows, parallel_rows
 from morl.errors import MorlError
 
 _FORMATS: dict[str, Format] = {
@@ -46,7 +47,7 @@ def stream(spec: DataSpec | str | Path, *, pairs: bool = False, needs: Iterable[
 def stream_document(spec: DataSpec, *, needs: Iterable[str] = ()) -> Iterator[Example]:
     """`stream` for text to rewrite: a plain file's blank lines are rows too, and there may be no rows at all."""
     columns = Columns(spec.columns, needs=needs, keep_blank=True)
-    return (columns.example(origin, values) for origin, values in _rows(spec, columns))
+    return (_cleaned(columns.example(origin, values), spec) for origin, values in _rows(spec, columns))
 
 
 def read_outputs(path: DataSpec | str | Path) -> list[str]:
@@ -65,9 +66,15 @@ def _examples(spec: DataSpec, columns: Columns) -> Iterator[Example]:
     empty = True
     for origin, values in islice(_rows(spec, columns), spec.limit):
         empty = False
-        yield columns.example(origin, values)
+        yield _cleaned(columns.example(origin, values), spec)
     if empty:
         raise MorlError(f"{spec}: has no rows.")
+
+
+def _cleaned(row: Example, spec: DataSpec) -> Example:
+    if not spec.detokenize:
+        return row
+    return replace(row, source=detokenized(row.source), references=tuple(map(detokenized, row.references)))
 
 
 def _rows(spec: DataSpec, columns: Columns) -> Iterator[Row]:

@@ -38,6 +38,8 @@ class DataSpec(BaseModel):
     encoding: str = "utf-8-sig"
     limit: PositiveInt | None = None
     """Take only this many rows from the top."""
+    detokenize: bool = False
+    """Close up the spaces that a tokeniser left around punctuation, in sources and references."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,6 +1,7 @@
 """Opening files, and reading them as lines of text."""
 
 import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -73,3 +74,9 @@ def _count_lines(path: Path, encoding: str) -> tuple[int, int]:
         if line.strip():
             filled = total
     return total, filled
+
+
+def detokenized(text: str) -> str:
+    """The clean-up of "Prompt-and-Rerank"."""
+    text = re.sub(r" (?=[.,!?;:%)]|n't\b|'(?:s|m|re|ve|ll|d)\b)", "", " ".join(text.split()))
+    return re.sub(r"(?<=[($]) ", "", text)

@@ -1,7 +1,7 @@
 """Text to token ids and back. SFT, rollouts, scoring and export all take their framing from here."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from morl.data import Example
 from morl.errors import MorlError
 from morl.policy import provenance
+from morl.policy.delimiters import Delimiters
 from morl.policy.template import FIELD, render
 from morl.training.pretrained import open_pretrained
 from rewards.checkpoint import window_of
@@ -36,6 +37,8 @@ class Request(NamedTuple):
     """The completion that would copy the source."""
     limit: int
     """The most tokens to generate."""
+    closes: Callable[[Sequence[int]], bool] = lambda tokens: False
+    """Whether a completion is whole, though it has no EOS."""
 
 
 class Codec:
@@ -61,12 +64,19 @@ class Codec:
         self.template = self.provenance.template = template
         self.suffix = self.provenance.suffix = usual_suffix if suffix is None else suffix
         self._find_special_tokens(model)
-        self._lead = ""
+        self._lead, self._delimiters = "", Delimiters("", "")
         if not (self.seq2seq or self.chat):
             if template.endswith("}"):
                 # Nothing else would tell the model where the prompt ends.
                 self.template += "\n"
             self._lead = "" if self.template[-1].isspace() else " "
+
+    def delimit(self, delimiters: Delimiters) -> None:
+        """Have completions end at a delimiter. If there is an opening one, the template ends with it."""
+        if delimiters.opening:
+            self.template, self._lead, self.suffix = self.template.removesuffix("\n"), "", delimiters.closing
+        if delimiters.opening or not (self.chat or self.seq2seq):
+            self._delimiters = delimiters
 
     def _find_special_tokens(self, model: str) -> None:
         tokenizer = self.tokenizer
@@ -94,10 +104,12 @@ class Codec:
         return tuple(self.tokenizer(text, add_special_tokens=False, split_special_tokens=True, verbose=False).input_ids)
 
     def prompt_text(self, example: Example) -> str:
-        text = render(self.template, example)
+        text, opening = render(self.template, example), self._delimiters.opening
+        if opening and (self.chat or self.seq2seq):
+            text = text.removesuffix(opening).rstrip()
         if self.chat:
             messages = [{"role": "user", "content": text}]
-            return self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+            return self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False) + opening
         return text
 
     def prompt(self, example: Example) -> Tokens:
@@ -114,9 +126,21 @@ class Codec:
     def completion(self, text: str) -> Tokens:
         return (*self.plain(self._lead + text + self.suffix), self.eos)
 
-    def text(self, completion: Iterable[int]) -> str:
-        text = self.tokenizer.decode(list(completion), skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        return text.strip().removesuffix(self.suffix.strip()).strip()
+    def text(self, completion: Iterable[int], source: str = "") -> str:
+        if (inside := self._inside(completion, source)) is not None:
+            return inside.strip()
+        return self._decoded(completion).strip().removesuffix(self.suffix.strip()).strip()
+
+    def _decoded(self, tokens: Iterable[int]) -> str:
+        return self.tokenizer.decode(list(tokens), skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+    def _inside(self, completion: Iterable[int], source: str) -> str | None:
+        if not self._delimiters.closing:
+            return None
+        text = self._decoded(completion)
+        # An encoder-decoder was not given the opening delimiter, and may write it.
+        text = text.lstrip().removeprefix(self._delimiters.opening) if self.seq2seq else text
+        return self._delimiters.inside(text, source)
 
     def room(self, prompt: Tokens) -> int:
         """How many tokens the model's window leaves for a completion."""
@@ -127,7 +151,10 @@ class Codec:
     def request(self, example: Example, max_new_tokens: int | None = None) -> Request:
         prompt, draft = self.prompt(example), self.completion(example.source)
         limit = max_new_tokens or max(2 * len(draft), self.provenance.longest_target) + 16
-        return Request(prompt, draft, min(limit, self.room(prompt)))
+        request = Request(prompt, draft, min(limit, self.room(prompt)))
+        if not self._delimiters.closing:
+            return request
+        return request._replace(closes=lambda tokens: self._inside(tokens, example.source) is not None)
 
     def fits(self, example: Example) -> bool:
         """Whether the window holds the prompt and a rewrite somewhat longer than the source."""

@@ -9,11 +9,11 @@ from torch import Tensor
 class _Chosen(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, logits: Tensor, slots: Tensor, tokens: Tensor, temperature: float, smoothing: float
+        context: Any, logits: Tensor, slots: Tensor, tokens: Tensor, temperature: float, smoothing: Tensor | None
     ) -> Tensor:
         scaled = (logits - logits.amax(1, keepdim=True)).div_(temperature)
         chosen = scaled[slots, tokens]
-        if smoothing:
+        if smoothing is not None:
             chosen = chosen.lerp(scaled.mean(1)[slots], smoothing)
         totals = scaled.exp_().sum(1)
         context.save_for_backward(scaled, totals, slots, tokens)
@@ -26,11 +26,14 @@ class _Chosen(torch.autograd.Function):
         gradient = gradient / temperature
         by_slot = torch.zeros_like(totals).index_add_(0, slots, gradient)[:, None]
         result = odds.mul_(-by_slot / totals[:, None])
-        if smoothing:
-            result += by_slot * smoothing / result.shape[1]
-        return result.index_put_((slots, tokens), gradient * (1 - smoothing), accumulate=True), None, None, None, None
+        if smoothing is not None:
+            result += torch.zeros_like(totals).index_add_(0, slots, gradient * smoothing)[:, None] / result.shape[1]
+            gradient = gradient * (1 - smoothing)
+        return result.index_put_((slots, tokens), gradient, accumulate=True), None, None, None, None
 
 
-def chosen_logprobs(logits: Tensor, slots: Tensor, tokens: Tensor, temperature: float, smoothing: float) -> Tensor:
-    """log softmax(logits / temperature)[slots, tokens], with a share `smoothing` spread over the whole vocabulary."""
+def chosen_logprobs(
+    logits: Tensor, slots: Tensor, tokens: Tensor, temperature: float, smoothing: Tensor | None
+) -> Tensor:
+    """log softmax(logits / temperature)[slots, tokens], with each token's `smoothing` spread over the vocabulary."""
     return _Chosen.apply(logits, slots, tokens, temperature, smoothing)

@@ -46,7 +46,9 @@ class Network(nn.Module):
         nn.init.zeros_(self.value_head.weight)
         nn.init.zeros_(self.value_head.bias)
 
-    def forward(self, pairs: Sequence[Pair], temperature: float = 1.0, smoothing: float = 0.0) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, pairs: Sequence[Pair], temperature: float = 1.0, smoothing: Sequence[float] = ()
+    ) -> tuple[Tensor, Tensor]:
         """The log-probability and value of every completion token, each [tokens], in the order of `pairs`."""
         feeds = [(self.start or pair.prompt) + pair.completion[:-1] for pair in pairs]
         inputs, slots = (self.pack if self.ragged else self._pad)([pair.prompt for pair in pairs], feeds)
@@ -54,7 +56,8 @@ class Network(nn.Module):
         distinct, index = torch.tensor(choices, device=self.device).unique(return_inverse=True)
         logits, values, _ = self.run(**inputs, slots=distinct)
         tokens = torch.tensor([token for pair in pairs for token in pair.completion], device=self.device)
-        return chosen_logprobs(logits, index, tokens, temperature, smoothing), values[index]
+        shares = logits.new_tensor(smoothing) if any(smoothing) else None
+        return chosen_logprobs(logits, index, tokens, temperature, shares), values[index]
 
     def pack(self, prompts: Sequence[Tokens], feeds: Sequence[Tokens]) -> tuple[dict[str, Any], list[list[int]]]:
         """Arguments for `run` that hold what the feeds share once, and where each feed's tokens lie."""

@@ -110,16 +110,16 @@ class Layout:
     def causal_mask(self, dtype: torch.dtype) -> Tensor:
         """[rows, 1, width, width]: each token sees its ancestors."""
         column = torch.arange(self.ids.shape[1], device=self.ids.device)
-        return _additive((column <= column[:, None]) & (column[:, None] <= self._last[:, None, :]), dtype)
+        return additive((column <= column[:, None]) & (column[:, None] <= self._last[:, None, :]), dtype)
 
     def mask_onto(self, keys: "Layout", dtype: torch.dtype) -> Tensor:
         """[rows, 1, width, keys' width]: each token sees all of its own tree in `keys`."""
         mine = self._owner[:, :, None]
         # Padding sees everything, since a row of attention with nothing in it is NaN.
-        return _additive((mine == keys._owner[:, None, :]) | (mine < 0), dtype)
+        return additive((mine == keys._owner[:, None, :]) | (mine < 0), dtype)
 
 
-def _additive(allowed: Tensor, dtype: torch.dtype) -> Tensor:
+def additive(allowed: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.where(allowed, 0.0, -torch.inf).to(dtype)[:, None]
 
 

@@ -2,11 +2,10 @@
 
 import logging
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby, islice
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
@@ -14,14 +13,16 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from morl.data import Example, documents
 from morl.errors import MorlError
 from morl.policy import adapters, provenance
+from morl.policy.beams import beam_search
 from morl.policy.codec import Codec, Request
-from morl.policy.decoding import Completion, Seed, beam_search, decode
+from morl.policy.decoding import Completion, Seed, decode
 from morl.policy.network import Network
 from morl.recipe.sections import Decoding, Lora, Optimisation
 from morl.training import processes
 from morl.training.pretrained import open_pretrained
 from rewards.neural.linear import quicken
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -37,12 +38,17 @@ class Policy:
 
     @classmethod
     def load(
-        cls, model: str | Path, template: str | None = None, suffix: str | None = None, trust_remote_code: bool = False
+        cls,
+        model: str | Path,
+        template: str | None = None,
+        suffix: str | None = None,
+        trust_remote_code: bool = False,
+        config: Mapping[str, float] | None = None,
     ) -> Self:
-        """Open a folder or a hub name, in fp32, on this process's device."""
+        """Open a folder or a hub name, in fp32, on this process's device. `config` overrides the model's own."""
         codec = Codec(str(model), template, suffix, trust_remote_code)
         family = AutoModelForSeq2SeqLM if codec.seq2seq else AutoModelForCausalLM
-        weights = open_pretrained(family, str(model), trust_remote_code, dtype=torch.float32)
+        weights = open_pretrained(family, str(model), trust_remote_code, dtype=torch.float32, **(config or {}))
         if codec.chat:
             # Some chat models end a turn with a token that only their generation config names.
             ends = weights.generation_config.eos_token_id
@@ -74,22 +80,20 @@ class Policy:
         self, requests: Sequence[Request], decoding: Decoding, seeds: Sequence[Seed] | None = None
     ) -> list[Completion]:
         """Decode in batches of like length. Sampling needs a seed for each request."""
-        order = sorted(range(len(requests)), key=lambda index: (-len(requests[index].prompt), requests[index]))
-        beams = decoding.method == "beam"
-        done: dict[int, Completion] = {}
-        # Beam search takes one limit for a batch, and the limit changes what it finds.
-        for _, alike in groupby(order, lambda index: requests[index].limit if beams else 0):
-            while batch := list(islice(alike, decoding.batch_size)):
-                some = [requests[index] for index in batch]
-                if beams:
-                    found = beam_search(self.network, some, self.codec.stops, decoding.beams)
-                else:
-                    their_seeds = [seeds[index] for index in batch] if seeds else None
-                    found = decode(
-                        self.network, some, self.codec.stops, their_seeds, decoding.temperature, decoding.draft
-                    )
-                done.update(zip(batch, found, strict=True))
-        return [done[index] for index in range(len(requests))]
+        if decoding.method == "beam":
+            return [best for best, *_ in self._beams(requests, decoding)]
+
+        def search(batch: list[int]) -> list[Completion]:
+            some, their_seeds = [requests[index] for index in batch], [seeds[i] for i in batch] if seeds else None
+            return decode(self.network, some, self.codec.stops, their_seeds, decoding.temperature, decoding.draft)
+
+        return _in_batches(search, requests, decoding.batch_size)
+
+    def _beams(self, requests: Sequence[Request], decoding: Decoding) -> list[list[Completion]]:
+        def search(batch: list[int]) -> list[list[Completion]]:
+            return beam_search(self.network, [requests[index] for index in batch], self.codec.stops, decoding.beams)
+
+        return _in_batches(search, requests, decoding.batch_size)
 
     def rewrite(self, examples: Sequence[Example | str], decoding: Decoding | None = None) -> list[str]:
         """Rewrite each source. One that is too long for the policy is rewritten piece by piece."""
@@ -100,7 +104,10 @@ class Policy:
 
     def attempt(self, examples: Sequence[Example], decoding: Decoding | None = None) -> list[Rewrite]:
         """As `rewrite`, and say whether each output ended of its own accord."""
-        decoding = decoding or Decoding()
+        return [first for first, *_ in self.candidates(examples, decoding or Decoding(), 1)]
+
+    def candidates(self, examples: Sequence[Example], decoding: Decoding, count: int) -> list[list[Rewrite]]:
+        """`count` attempts at each source: the best beams, or samples."""
         splits = [self._split(example) for example in examples]
         pieces = [
             replace(example, source=piece)
@@ -109,17 +116,23 @@ class Policy:
             if piece
         ]
         requests = [self.codec.request(piece, decoding.max_new_tokens) for piece in pieces]
-        if decoding.method == "beam" and decoding.max_new_tokens is None:
-            # Rounded up, so that more rows share a limit and therefore a batch.
-            requests = [r._replace(limit=min(r.limit + -r.limit % 64, self.codec.room(r.prompt))) for r in requests]
-        seeds = [(decoding.seed, zlib.crc32(repr(request.prompt).encode())) for request in requests]
-        completions = iter(self.complete(requests, decoding, seeds if decoding.method == "sample" else None))
+        if decoding.method == "beam":
+            found = iter(self._beams(requests, decoding))
+        else:
+            keys = [(decoding.seed, zlib.crc32(repr(request.prompt).encode())) for request in requests]
+            seeds = [(*key, number) if number else key for key in keys for number in range(count)]
+            repeated = [request for request in requests for _ in range(count)]
+            flat = self.complete(repeated, decoding, seeds if decoding.method == "sample" else None)
+            found = (flat[first : first + count] for first in range(0, len(flat), count))
         rewrites = []
         for split in splits:
-            parts = [(next(completions) if piece else Completion(finished=True), gap) for piece, gap in split]
-            text = "".join(self.codec.text(completion.tokens) + gap for completion, gap in parts)
-            rewrites.append(Rewrite(text, all(completion.finished for completion, _ in parts)))
+            options = [next(found) if piece else [Completion(finished=True)] for piece, _ in split]
+            rewrites.append([self._joined(split, [some[n % len(some)] for some in options]) for n in range(count)])
         return rewrites
+
+    def _joined(self, split: Sequence[tuple[str, str]], completions: Sequence[Completion]) -> Rewrite:
+        parts = (self.codec.text(one.tokens, piece) + gap for (piece, gap), one in zip(split, completions, strict=True))
+        return Rewrite("".join(parts), all(completion.finished for completion in completions))
 
     def _split(self, example: Example) -> list[tuple[str, str]]:
         """(piece, the white space after it). Given far more than it ever saw, a policy drops text."""
@@ -137,3 +150,11 @@ class Policy:
         if not self.codec.fits(replace(example, source="a")):
             raise MorlError(f"{example.origin}: the template alone fills the model's {self.codec.window} tokens")
         return [("", before), *documents.split(body, fits), ("", after)]
+
+
+def _in_batches(search: Callable[[list[int]], list[T]], requests: Sequence[Request], size: int) -> list[T]:
+    """Like lengths go together, and so do a prompt's samples."""
+    order = sorted(range(len(requests)), key=lambda index: (-len(requests[index].prompt), requests[index].prompt))
+    results = (result for first in range(0, len(order), size) for result in search(order[first : first + size]))
+    done = dict(zip(order, results, strict=True))
+    return [done[index] for index in range(len(requests))]

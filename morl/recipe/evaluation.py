@@ -22,6 +22,9 @@ class PromptedModel(Section):
     max_tokens: PositiveInt = 512
     """Longest reply."""
 
+    def __str__(self) -> str:
+        return f"{self.model} at {self.url}"
+
 
 def _form(system: object) -> str:
     return "seeds" if isinstance(system, list) else "endpoint" if isinstance(system, dict | PromptedModel) else "path"

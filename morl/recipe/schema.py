@@ -8,10 +8,10 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 import rewards
 from morl.data import DataSpec
 from morl.recipe.evaluation import Evaluate
-from morl.recipe.sections import Lora, Optimisation, Section
+from morl.recipe.methods import Augment, Prompting, Rerank, RewardLoss, SelfTraining, Sweep
+from morl.recipe.sections import Fraction, Lora, Optimisation, Section
 from morl.recipe.terms import TermSpec
 
-Fraction = Annotated[float, Field(ge=0, le=1)]
 FolderName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
@@ -87,6 +87,18 @@ class SFT(Supervised):
     """Unpaired text that the policy first learns to copy."""
     copy_epochs: PositiveInt = 1
     """Passes over `copy_data`."""
+    noise_data: DataSpec | None = None
+    """Clean unpaired text. The policy next learns to restore it from a learner's faults, in one pass."""
+    reverse: tuple[str, str] | None = None
+    """Also learn each pair backwards, with these two columns exchanged: `[source_style, target_style]`."""
+    augment: Augment | None = None
+    """Add pairs with changed sources."""
+    dropout: dict[str, Fraction] | None = None
+    """Rates, by the names in the model's config: `{dropout: 0.15, attention_dropout: 0.1}`."""
+    label_smoothing: Fraction | None = None
+    """The share of each target's probability that is spread over the vocabulary."""
+    reward_loss: RewardLoss | None = None
+    """Also learn from the reward."""
     lora: Lora | None = None
     """Train adapters in place of the whole model."""
 
@@ -111,8 +123,6 @@ class PPO(Optimisation):
     group_size: PositiveInt = Field(default_factory=_usual_group_size)
     """Samples for each prompt. At 1 the baseline is a value head; above 1 it is the rest of the group. By default 4,
     or the nearest under it that divides `batch_size`."""
-    skip_ties: bool = True
-    """Do not train on a group whose samples score nearly alike."""
     minibatch_size: PositiveInt | None = None
     """Samples in an update, over all processes. By default the whole batch."""
     epochs: PositiveInt = 1
@@ -201,10 +211,14 @@ class Recipe(Section):
     data: Data = Data()
     policy: PolicySpec = PolicySpec()
     scorers: dict[FolderName, Scorer] = {}
+    prompt: Prompting | None = None
+    rerank: Rerank | None = None
     sft: SFT | None = None
+    self_training: SelfTraining | None = None
     reward: dict[str, TermSpec] = {}
     ppo: PPO | None = None
     evaluate: Evaluate | None = None
+    sweep: Sweep | None = None
     hardware: Hardware = Hardware()
     deepspeed: DeepSpeed | None = None
 
@@ -221,4 +235,18 @@ class Recipe(Section):
 
     @property
     def ppo_start(self) -> str:
+        if self.self_training:
+            return str(self.round_folder(self.self_training.rounds))
         return str(self.output_dir / "sft") if self.sft else self.policy.model
+
+    @property
+    def last_policy(self) -> str:
+        return str(self.output_dir / "ppo") if self.ppo else self.ppo_start
+
+    @property
+    def has_sft_policy(self) -> bool:
+        """Self-training with no pairs takes only its settings from `sft`."""
+        return bool(self.data.train if self.self_training else self.sft)
+
+    def round_folder(self, number: int) -> Path:
+        return self.output_dir / "self_training" / f"round-{number}"

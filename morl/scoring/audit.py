@@ -40,7 +40,7 @@ def examine(
     limits: Multipliers, codec: Codec | None, rows: Sequence[Example], good: Sequence[str], skip: Collection[str] = ()
 ) -> list[Finding]:
     """Score each probe beside the `good` rewrites, under the reward that PPO starts with."""
-    reward = limits.priced({name: control["start"] for name, control in limits.controls.items()})
+    reward = limits.at_start()
     theirs, findings = score_texts(reward, codec, rows, good).contributions, []
     for probe, versions in probes(rows, good).items():
         texts = {row: text for row, text in enumerate(versions) if text is not None}

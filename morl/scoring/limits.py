@@ -94,6 +94,10 @@ class Multipliers:
             for name, control in self.controls.items()
         }
 
+    def at_start(self) -> Reward:
+        """The reward that training starts with. It is the one that is logged, so that steps compare."""
+        return self.priced({name: control["start"] for name, control in self.controls.items()})
+
     def priced(self, multipliers: Mapping[str, float] | None = None) -> Reward:
         """The reward with each limit's weight multiplied, by default as the multipliers now stand."""
         multipliers = multipliers or self.current()

@@ -35,7 +35,9 @@ def run(recipe: Recipe, rows: int = 128) -> None:
     if not processes.is_main():
         return
 
-    table = Table("probe", "rows", "wins", "gain", *map(plain, recipe.reward), "verdict", box=None)
+    table = Table(box=None)
+    for heading in ("probe", "rows", "wins", "gain", *recipe.reward, "verdict"):
+        table.add_column(plain(heading))
     standard = "reference" if examples[0].references else "starting policy's rewrite"
     table.caption = f"Mean reward over that of the {standard}, in all and by term."
     for one in findings:

@@ -12,6 +12,7 @@ import numpy as np
 from transformers import AutoConfig
 
 import morl.policy
+import morl.scoring
 import rewards
 from morl import data
 from morl.comparison import cache, columns, files, lineup, terminal
@@ -20,13 +21,15 @@ from morl.comparison.statistics import Measurement
 from morl.data import Example
 from morl.errors import MorlError
 from morl.policy import Policy, provenance, template
+from morl.policy.codec import Codec
 from morl.recipe.evaluation import PromptedModel
 from morl.recipe.schema import Recipe
 from morl.recipe.terms import MetricSpec
 from morl.scoring.rollouts import batch_of, codec_for
+from morl.stages import rerank
 from morl.stages.inputs import metric_inputs
 from morl.training import processes
-from morl.training.folders import fingerprint
+from morl.training.folders import fingerprint, flatten
 from morl.training.pretrained import open_pretrained
 from rewards.endpoint import Endpoint
 from rewards.errors import RowError
@@ -39,7 +42,7 @@ MOST_GROUPS = 50
 
 def check(recipe: Recipe) -> None:
     """Find what would stop `run`, loading no weights. This run's policies and scorers need not exist yet."""
-    examples = _test_rows(recipe)
+    examples = test_rows(recipe)
     systems = lineup.origins(recipe, planned=True)
     lineup.baseline(recipe, list(systems), examples)
     columns.plot_axes(recipe, columns.named(recipe) | columns.defaults(recipe, examples))
@@ -53,17 +56,23 @@ def check(recipe: Recipe) -> None:
                 template.render(prompt, example)
 
 
-def run(recipe: Recipe) -> None:
-    """Print the comparison, and write it to `output_dir/evaluation`. Every process must call this."""
+def run(
+    recipe: Recipe, instead: dict[str, list[lineup.Origin]] | None = None, folder: Path | None = None
+) -> dict[str, dict[str, Any]]:
+    """Print the comparison, write it to `output_dir/evaluation`, and return its values. Every process must call this.
+
+    A sweep gives other systems `instead` of the recipe's, and another folder.
+    """
+    folder = folder or _folder(recipe)
     settings = lineup.settings_of(recipe)
-    examples = _test_rows(recipe)
-    origins = lineup.origins(recipe)
+    examples = test_rows(recipe)
+    origins = instead or lineup.origins(recipe)
     baseline = lineup.baseline(recipe, list(origins), examples)
     specs = columns.named(recipe) | processes.on_main(lambda: _usable(columns.defaults(recipe, examples)))
     plot = columns.plot_axes(recipe, specs)
     if processes.is_main():
-        for name in lineup.origins(recipe, planned=True).keys() - origins.keys():
-            log.warning(f"{recipe.output_dir / name} is not trained yet, and is left out.")
+        for name in lineup.origins(recipe, planned=True).keys() - origins.keys() if not instead else []:
+            log.warning(f"{name} of {recipe.output_dir} is not trained yet, and is left out.")
         for name in recipe.reward.keys() - specs.keys():
             log.warning(f"reward.{name} needs completion_ids, and is left out: evaluation compares texts.")
 
@@ -76,32 +85,41 @@ def run(recipe: Recipe) -> None:
     for name, metric in metrics.items():
         _score(recipe, name, specs[name], metric, systems, examples)
 
-    def report() -> None:
+    def report() -> dict[str, dict[str, Any]]:
         signatures = {spec.load().signature for spec in recipe.reward.values() if spec.strength}
         for system in systems:
             signatures |= _trace(system, origins.get(system.name, []), metrics, examples)
         headings = [columns.describe(name, specs[name], metric, signatures) for name, metric in metrics.items()]
         comparison = compare(examples, systems, headings, baseline, settings.by, settings.resamples, recipe.seed)
-        files.write(comparison, _folder(recipe), recipe.output_dir.resolve().name, plot)
+        files.write(comparison, folder, recipe.output_dir.resolve().name, plot)
         terminal.show(comparison, settings.samples)
-        log.info(f"Wrote {_folder(recipe) / 'report.html'}.")
+        log.info(f"Wrote {folder / 'report.html'}.")
+        return {
+            system: {name: cell.value for name, cell in row.items()} for system, row in comparison.table.cells.items()
+        }
 
-    processes.on_main(report)
+    return processes.on_main(report)
 
 
 def _folder(recipe: Recipe) -> Path:
     return recipe.output_dir / "evaluation"
 
 
-def _test_rows(recipe: Recipe) -> list[Example]:
+def test_rows(recipe: Recipe) -> list[Example]:
     if recipe.data.test is None:
         raise MorlError("evaluation needs data.test")
     needs = {column for spec in columns.named(recipe).values() for column in spec.load().needs}
-    return data.read(recipe.data.test, **metric_inputs(needs | set(lineup.settings_of(recipe).by)))
+    return data.read(
+        recipe.data.test, **metric_inputs(needs | rerank.needs(recipe) | set(lineup.settings_of(recipe).by))
+    )
 
 
 def _check_origin(recipe: Recipe, name: str, origin: lineup.Origin, examples: Sequence[Example]) -> str:
     """Check that a run's outputs can be had, and return the template that it will fill, if that is known."""
+    if isinstance(origin, lineup.Search):
+        if recipe.prompt:
+            Codec(rerank.model_of(recipe), trust_remote_code=rerank.trusts(recipe, rerank.model_of(recipe)))
+        return ""
     if isinstance(origin, PromptedModel):
         _endpoint(recipe, origin)
         return origin.template
@@ -116,7 +134,8 @@ def _check_origin(recipe: Recipe, name: str, origin: lineup.Origin, examples: Se
 
 
 def _is_own(recipe: Recipe, origin: str) -> bool:
-    return Path(origin).resolve() in [folder.resolve() for folder in lineup.own_policies(recipe).values()]
+    folders = [*lineup.own_policies(recipe).values(), recipe.output_dir / "trials"]
+    return any(Path(origin).resolve().is_relative_to(folder.resolve()) for folder in folders)
 
 
 def _policy_options(recipe: Recipe, origin: str) -> dict[str, Any]:
@@ -143,6 +162,8 @@ def _usable(specs: Mapping[str, MetricSpec]) -> dict[str, MetricSpec]:
 
 
 def _outputs(recipe: Recipe, name: str, origin: lineup.Origin, examples: Sequence[Example]) -> list[str]:
+    if isinstance(origin, lineup.Search):
+        return [found[origin.ranked] for found in _searched(recipe, origin.recipe, examples)]
     if isinstance(origin, PromptedModel):
         prompts = [template.render(origin.template, example) for example in examples]
         return [reply.strip() for reply in processes.on_main(lambda: _endpoint(recipe, origin).complete(prompts))]
@@ -158,6 +179,22 @@ def _outputs(recipe: Recipe, name: str, origin: lineup.Origin, examples: Sequenc
     inputs = [(example.source, example.columns) for example in examples]
     how = [options, decoding.model_dump(exclude={"batch_size", "draft"}), cache.code_of(morl.policy)]
     return _cached(recipe, [fingerprint(origin), how, inputs], partial(processes.sharded, rewrite, examples))
+
+
+def _searched(recipe: Recipe, method: Recipe, examples: Sequence[Example]) -> list[tuple[str, str]]:
+    """Each row's first candidate and its best."""
+    decoding, model = lineup.settings_of(method).decoding, rerank.model_of(method)
+
+    def search() -> list[tuple[str, str]]:
+        log.info(f"Rewriting {len(examples):,} test rows with {model}.")
+        choices = processes.sharded(rerank.rewriter(method, decoding, model).attempt, examples)
+        return [(one.candidates[0]["output"] if one.candidates else one.text, one.text) for one in choices]
+
+    inputs = [(example.source, example.references, example.columns) for example in examples]
+    code = [cache.code_of(package) for package in (morl.policy, morl.scoring, rewards)]
+    # Relative limits and units are measured on these.
+    measured = flatten({"data": method.data, "start": fingerprint(method.ppo_start)}) if method.reward else {}
+    return _cached(recipe, [rerank.identity(method, model), decoding.model_dump(), measured, code, inputs], search)
 
 
 def _held_out(row: int, example: Example) -> tuple[str, Example]:
@@ -231,8 +268,9 @@ def _trace(
     system: System, origins: list[lineup.Origin], metrics: Mapping[str, rewards.Metric], examples: Sequence[Example]
 ) -> set[str]:
     """Note on a system where it came from and what it was trained on, and return its rewards' signatures."""
-    system.origins = [origin if isinstance(origin, str) else f"{origin.model} at {origin.url}" for origin in origins]
-    folders = [origin for origin in origins if isinstance(origin, str) and Path(origin).is_dir()]
+    system.origins = list(map(str, origins))
+    models = [rerank.model_of(origin.recipe) if isinstance(origin, lineup.Search) else origin for origin in origins]
+    folders = [model for model in models if isinstance(model, str) and Path(model).is_dir()]
     records = [provenance.read(folder) for folder in folders]
     signatures = {signature for record in records for signature in record.metrics.values()}
     seen = {digest for record in records for digest in record.sources}

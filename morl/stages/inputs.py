@@ -11,8 +11,10 @@ from morl.errors import MorlError
 from morl.policy import Policy, template
 from morl.policy.codec import Codec
 from morl.recipe.schema import Recipe
+from morl.recipe.terms import TermSpec
 from morl.scoring import limits
 from morl.scoring.calibration import Survey, calibrated, evenly, needs_policy
+from morl.training.folders import fingerprint
 from rewards import Reward
 
 T = TypeVar("T")
@@ -43,6 +45,13 @@ def fitting(rows: Iterable[tuple[Example, T]], fits: Callable[[T], bool], window
 def metric_inputs(needs: set[str]) -> dict[str, Any]:
     """Arguments for `read` that demand the columns that metrics need."""
     return {"pairs": "references" in needs, "needs": sorted(needs - SUPPLIED)}
+
+
+def term_identity(spec: TermSpec, adaptive: bool = False) -> dict[str, Any]:
+    """What decides a term's values: a model by its content, and a function by its source."""
+    metric = spec.load()
+    known = {"model": fingerprint(metric.model)} if metric.model else {"metric": metric.signature}
+    return dict(spec) | known | {"device": None, "weight": spec.weight if adaptive else spec.strength}
 
 
 def prompts_of(recipe: Recipe) -> DataSpec:

@@ -15,7 +15,7 @@ from morl.recipe.reading import dump_recipe
 from morl.recipe.schema import Recipe
 from morl.recipe.terms import MetricSpec
 from morl.scoring.calibration import needs_policy
-from morl.stages import evaluate, ppo, scorers, sft
+from morl.stages import evaluate, ppo, scorers, self_training, sft
 from morl.training import processes, zero
 from morl.training.folders import StageFolder, atomically
 from morl.training.journal import check_tracker
@@ -27,17 +27,22 @@ log = logging.getLogger(__name__)
 Stage = tuple[ModuleType, tuple[Any, ...]]
 """A module with `check`, `folder` and `run`, and their arguments."""
 
+TRAINING = ("sft", "self_training", "ppo")
+# Beside the stages, these may be wanted: the scorers behind the reward, and those behind every reported metric.
+REWARD, METRICS = "score", "measure"
+
 
 def stages_of(recipe: Recipe) -> list[str]:
     """What `morl run` does."""
     present = {
         "scorers": recipe.scorers,
-        "sft": recipe.sft,
+        "sft": recipe.has_sft_policy,
+        "self_training": recipe.self_training,
         "ppo": recipe.ppo,
         "evaluate": recipe.data.test or recipe.evaluate,
     }
     if not any(present.values()):
-        raise MorlError("the recipe has nothing to run: give it scorers, sft, ppo or data.test")
+        raise MorlError("the recipe has nothing to run: give it scorers, sft, self_training, ppo or data.test")
     return [name for name, section in present.items() if section]
 
 
@@ -59,9 +64,9 @@ def check(recipe: Recipe, wanted: Collection[str], overwrite: bool = False) -> N
             stage.folder(*arguments).check()
     if "evaluate" in wanted:
         # A policy that another recipe made must not be reported as this one's.
-        for name, stage in {"sft": sft, "ppo": ppo}.items():
-            if getattr(recipe, name) and name not in wanted and (recipe.output_dir / name).exists():
-                stage.folder(recipe).check()
+        for stage, arguments in _policies(recipe, [name for name in TRAINING if name in stages_of(recipe)]):
+            if (stage, arguments) not in stages:
+                stage.folder(*arguments).check()
 
 
 def run(
@@ -71,10 +76,10 @@ def run(
 
     Finished ones are kept, or taken from the output folders of `donors`.
     """
-    wanted = wanted or stages_of(recipe)
+    wanted = stages_of(recipe) if wanted is None else wanted
     processes.start(recipe.deepspeed is not None and bool(_training(recipe, wanted)))
     processes.on_main(lambda: check(recipe, wanted, overwrite))
-    with _locked(recipe):
+    with locked(recipe):
         for stage, arguments in _training(recipe, wanted):
             folder = stage.folder(*arguments)
             twins = [donor / folder.path.relative_to(recipe.output_dir) for donor in donors]
@@ -93,7 +98,8 @@ def prepare_reward(recipe: Recipe, policy: bool = False) -> None:
     """Train what the reward needs before it can score: its scorers, and the policy that it is measured on."""
     if not recipe.reward:
         raise MorlError("the recipe has no reward section")
-    wanted = ["score", "sft"] if recipe.sft and (policy or needs_policy(recipe)) else ["score"]
+    before_ppo = {"sft": recipe.has_sft_policy, "self_training": recipe.self_training}
+    wanted = [REWARD, *(name for name, section in before_ppo.items() if section and (policy or needs_policy(recipe)))]
     (run if _training(recipe, wanted) else check)(recipe, wanted)
 
 
@@ -103,11 +109,16 @@ def _is_current(folder: StageFolder) -> bool:
 
 def _metrics(recipe: Recipe, wanted: Collection[str]) -> dict[str, MetricSpec]:
     specs: dict[str, MetricSpec] = {}
-    if {"ppo", "evaluate", "score"} & set(wanted):
+    training = {stage for stage, _ in _policies(recipe, wanted)}
+    if {"ppo", "evaluate", REWARD, METRICS} & set(wanted) or self_training in training:
         specs |= {f"reward.{name}": spec for name, spec in recipe.reward.items()}
+    elif sft in training:
+        specs |= {f"reward.{name}": spec for name, spec in sft.reward_terms(recipe).items()}
+    if recipe.self_training and self_training in training:
+        specs |= {f"self_training.product.{name}": spec for name, spec in recipe.self_training.product.items()}
     watched = recipe.ppo.held_out if recipe.ppo and "ppo" in wanted else []
     for name, spec in recipe.evaluate.metrics.items() if recipe.evaluate else []:
-        if "evaluate" in wanted or name in watched:
+        if {"evaluate", METRICS} & set(wanted) or name in watched:
             specs[f"evaluate.metrics.{name}"] = spec
     return specs
 
@@ -126,11 +137,15 @@ def _training(recipe: Recipe, wanted: Collection[str]) -> list[Stage]:
         with _about(setting):
             used.add(scorers.behind(recipe, spec.load()))
     stages: list[Stage] = [(scorers, (recipe, name)) for name in recipe.scorers if "scorers" in wanted or name in used]
-    if "sft" in wanted or ("ppo" in wanted and recipe.sft):
-        stages.append((sft, (recipe,)))
-    if "ppo" in wanted:
-        stages.append((ppo, (recipe,)))
-    return stages
+    return stages + _policies(recipe, wanted)
+
+
+def _policies(recipe: Recipe, wanted: Collection[str]) -> list[Stage]:
+    later = "ppo" in wanted or "self_training" in wanted
+    stages: list[Stage] = [(sft, (recipe,))] if "sft" in wanted or (later and recipe.has_sft_policy) else []
+    if later and recipe.self_training:
+        stages += [(self_training, (recipe, number + 1)) for number in range(recipe.self_training.rounds)]
+    return [*stages, (ppo, (recipe,))] if "ppo" in wanted else stages
 
 
 def _save_recipe(recipe: Recipe) -> None:
@@ -139,7 +154,7 @@ def _save_recipe(recipe: Recipe) -> None:
 
 
 @contextmanager
-def _locked(recipe: Recipe) -> Iterator[None]:
+def locked(recipe: Recipe) -> Iterator[None]:
     """The system frees the lock when its holder dies, so a killed job leaves nothing to clean up."""
     lock = FileLock(recipe.output_dir / ".lock", blocking=False)
 

@@ -5,16 +5,16 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from morl import data
 from morl.data import DataSpec, Example
 from morl.errors import MorlError
-from morl.policy import Policy, template
-from morl.recipe.sections import Decoding
+from morl.policy import template
+from morl.scoring.ranking import Rewriter
+from morl.stages.inputs import SUPPLIED
 from morl.training import processes
 from morl.training.folders import atomically
 
@@ -24,40 +24,49 @@ log = logging.getLogger(__name__)
 BATCHES = 8
 
 
-def run(policy: Policy, source: DataSpec, target: Path | None, decoding: Decoding) -> None:
+def run(rewriter: Rewriter, source: DataSpec, target: Path | None) -> None:
     """Write JSON Lines to a `.jsonl` target, and otherwise one line for each line or row. No target means stdout."""
     rows: Iterator[Example] = iter(())
     file: TextIO = sys.stdout
     as_json = target is not None and target.suffix.lower() == ".jsonl"
     typed = source.path == "/dev/stdin" and sys.stdin.isatty()
-    size = 1 if typed else BATCHES * decoding.batch_size * processes.count()
+    size = 1 if typed else BATCHES * rewriter.decoding.batch_size * processes.count()
     with ExitStack() as stack:
 
         def begin() -> None:
             nonlocal rows, file
-            rows = data.stream_document(source, needs=template.columns(policy.codec.template))
+            rows = data.stream_document(source, needs=_columns(rewriter))
             if target:
                 file = _open(target, source, stack)
 
         processes.on_main(begin)
         while chunk := processes.on_main(lambda: list(islice(rows, size))):
-            rewrites = processes.sharded(partial(policy.attempt, decoding=decoding), chunk)
+            rewrites = processes.sharded(rewriter.attempt, chunk)
             if not processes.is_main():
                 continue
-            for example, (text, finished) in zip(chunk, rewrites, strict=True):
+            for example, (text, finished, candidates) in zip(chunk, rewrites, strict=True):
                 if example.source.strip() and not (finished and text.strip()):
                     # Half a rewrite would lose the rest of the author's text.
                     why = "was empty" if finished else "reached the token limit before it ended"
                     log.warning(f"{example.origin}: the rewrite {why}, so the text is left as it was.")
                     text = example.source
-                print(_json(example, text) if as_json else text.replace("\r", "").replace("\n", " "), file=file)
+                print(
+                    _json(example, text, candidates) if as_json else text.replace("\r", "").replace("\n", " "),
+                    file=file,
+                )
             file.flush()
 
 
-def _json(example: Example, text: str) -> str:
+def _columns(rewriter: Rewriter) -> list[str]:
+    needs = {*template.columns(rewriter.policy.codec.template), *(rewriter.reward.needs if rewriter.reward else ())}
+    supplied = rewriter.prompter.fill(Example("")).columns.keys() if rewriter.prompter else set()
+    return sorted(needs - (SUPPLIED - {"references"}) - supplied)
+
+
+def _json(example: Example, text: str, candidates: list[dict[str, Any]]) -> str:
     references = {"references": example.references} if example.references else {}
     row = {"source": example.source, **references, **example.columns, "output": text}
-    return json.dumps(row, ensure_ascii=False, default=str)
+    return json.dumps(row | ({"candidates": candidates} if candidates else {}), ensure_ascii=False, default=str)
 
 
 def _open(target: Path, source: DataSpec, stack: ExitStack) -> TextIO:

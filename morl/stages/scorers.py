@@ -13,7 +13,7 @@ from morl.data import Example
 from morl.errors import MorlError, suggest
 from morl.policy import Policy
 from morl.policy.codec import Pair
-from morl.policy.learning import imitate
+from morl.policy.learning import Lesson, imitate
 from morl.recipe.schema import Recipe, Scorer
 from morl.recipe.terms import MetricSpec
 from morl.stages.inputs import fitting
@@ -106,7 +106,7 @@ def _train_language_model(rows: list[Example], scorer: Scorer, stage: StageFolde
     codec = policy.codec
     texts = ((row, Pair((codec.bos,), codec.plain(row.source))) for row in rows if row.source)
     pairs = fitting(texts, lambda pair: pair.size <= codec.window, codec.window)
-    imitate(policy, [(pairs, scorer.epochs)], scorer, stage, recipe)
+    imitate(policy, [([Lesson(pair) for pair in pairs], scorer.epochs)], scorer, stage, recipe)
 
 
 def _train_classifier(rows: list[Example], scorer: Scorer, stage: StageFolder, recipe: Recipe) -> None:

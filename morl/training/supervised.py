@@ -26,6 +26,8 @@ class Task(Generic[T]):
     """Its tokens."""
     padded: bool
     save: Callable[[Path], None]
+    prepare: Callable[[list[T], int], list[T]] = lambda batch, step: batch
+    """What to train on at a step, given its items."""
 
 
 def schedule(step: int, steps: int, warmup: float) -> float:
@@ -57,7 +59,7 @@ def fit(
         for step in run:
             items, indices, share = plan[step - 1]
             batch, rate = [items[index] for index in indices], share * settings.learning_rate
-            mine = micro_batches(processes.share(batch), task.size, budget, task.padded)
+            mine = micro_batches(processes.share(task.prepare(batch, step)), task.size, budget, task.padded)
             run.log(engine.update(mine, task.losses, sum(map(task.targets, batch)), rate) | {"learning_rate": rate})
         run.keep(task.save)
         run.finish()

@@ -54,7 +54,9 @@ def test_greedy_search_equals_generate_with_or_without_drafts(tiny, family, ragg
 @pytest.mark.parametrize("family", ALL)
 def test_beam_search_equals_generate(tiny, family):
     policy = Policy.load(tiny(family))
-    requests = [request._replace(limit=8) for request in requests_for(policy)]
+    policy.codec.stops |= set(range(30, 60))
+    policy.network.model.generation_config.eos_token_id = sorted(policy.codec.stops)
+    requests = requests_for(policy)
     found = policy.complete(requests, Decoding(method="beam", beams=3))
     assert [completion.tokens for completion in found] == [generated(policy, r, num_beams=3) for r in requests]
 

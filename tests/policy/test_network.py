@@ -81,7 +81,7 @@ def test_chosen_logprobs_equal_cross_entropy_and_so_do_their_gradients(smoothing
     logits = (20 * torch.randn(5, 9, generator=generator)).requires_grad_()
     slots, tokens = torch.tensor([0, 0, 0, 2, 3, 4]), torch.tensor([1, 1, 4, 0, 8, 2])
     weights = torch.randn(6, generator=generator)
-    ours = chosen_logprobs(logits, slots, tokens, 0.7, smoothing)
+    ours = chosen_logprobs(logits, slots, tokens, 0.7, torch.full((6,), smoothing) if smoothing else None)
     theirs = -torch.nn.functional.cross_entropy(
         logits[slots] / 0.7, tokens, reduction="none", label_smoothing=smoothing
     )

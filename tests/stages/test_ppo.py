@@ -50,6 +50,21 @@ def test_the_reward_rises(tiny, tmp_path, family, group_size):
     assert mean(rows[-4:], "reward") > mean(rows[:4], "reward") + 0.2
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("family", ["bart", "llama"])
+def test_the_fast_path_learns_as_the_plain_one_does(tiny, tmp_path, monkeypatch, family, seed):
+    ppo = {"steps": 8, "batch_size": 16, "group_size": 4, "learning_rate": 3e-3, "freeze_embeddings": False}
+    fast = train(tmp_path, tiny(family), ppo=ppo, seed=seed)
+    monkeypatch.setattr("morl.policy.network.RAGGED", set())
+    plain = train(tmp_path, tiny(family), ppo=ppo, seed=seed, output_dir=tmp_path / "plain")
+    assert [row["reward"] for row in fast] == pytest.approx([row["reward"] for row in plain], abs=0.02)
+
+
+@pytest.mark.parametrize(("batch", "group"), [(32, 4), (6, 3), (2, 2), (7, 1)])
+def test_the_usual_group_fits_any_batch(batch, group):
+    assert PPO(batch_size=batch).group_size == group
+
+
 def test_a_larger_kl_coefficient_gives_a_smaller_kl(tiny, tmp_path):
     ppo = {"steps": 25, "batch_size": 16, "group_size": 4, "learning_rate": 3e-3, "cutoff_penalty": 0}
     loose, tight = (

@@ -1,17 +1,14 @@
 """What a PPO run is made from, and whether that is sound."""
 
-from typing import Any
-
 from morl.errors import MorlError, suggest
 from morl.policy.codec import Codec
 from morl.recipe.schema import PPO, Recipe
-from morl.recipe.terms import TermSpec
 from morl.scoring import limits
-from morl.stages.inputs import ppo_rows, prompts_of
+from morl.stages.inputs import ppo_rows, prompts_of, term_identity
 from morl.training.folders import StageFolder, fingerprint
 
 # What a version 1 `stage.json` means by a setting that the recipe leaves out.
-DEFAULTS_OF_VERSION_1 = {"group_size": 1, "limit_rate": 0.0, "skip_ties": False}
+DEFAULTS_OF_VERSION_1 = {"group_size": 1, "limit_rate": 0.0}
 
 
 def settled(recipe: Recipe) -> Recipe:
@@ -35,26 +32,18 @@ def _folder(recipe: Recipe) -> StageFolder:
     # These change no weights, or are recorded only where they take effect.
     aside = dict.fromkeys(["steps", "seed", "audit", "watch"]) | {
         "limit_rate": ppo.limit_rate if adaptive else None,
-        "skip_ties": (ppo.skip_ties and ppo.group_size > 1) or None,
         "held_out": ppo.held_out or None,
     }
     settings = {
         "seed": recipe.seed,
         "data": {"prompts": prompts_of(recipe), "dev": recipe.data.dev},
-        "sft" if recipe.sft else "policy.model": fingerprint(recipe.ppo_start),
+        "sft" if recipe.sft or recipe.self_training else "policy.model": fingerprint(recipe.ppo_start),
         "policy": recipe.policy.options,
         "reward": {name: term_identity(spec, name in adaptive) for name, spec in recipe.reward.items()},
         "reward_units": None if recipe.reward_units == "published" else recipe.reward_units,
         "ppo": dict(ppo) | aside,
     }
     return StageFolder(recipe.output_dir / "ppo", settings, ppo.steps, may_stop=ppo.watch)
-
-
-def term_identity(spec: TermSpec, adaptive: bool = False) -> dict[str, Any]:
-    """What decides a term's values: a model by its content, and a function by its source."""
-    metric = spec.load()
-    known = {"model": fingerprint(metric.model)} if metric.model else {"metric": metric.signature}
-    return dict(spec) | known | {"device": None, "weight": spec.weight if adaptive else spec.strength}
 
 
 def check(recipe: Recipe) -> None:

@@ -77,8 +77,9 @@ def run(recipe: Recipe, overwrite: bool = False) -> None:
         with engine.whole():
             if "calibration" not in state:
                 state["calibration"] = survey.calibrate(spreads=bool(adaptive(recipe)))
-            reward = calibrated(recipe, state["calibration"])
-            limits = Multipliers(recipe, reward, state["calibration"]["spreads"], state["limits"])
+            stated = calibrated(recipe, state["calibration"])
+            limits = Multipliers(recipe, stated, state["calibration"]["spreads"], state["limits"])
+            reward = limits.at_start()
             if training.step == 0:
                 _begin(recipe, survey, limits, policy, bool(dev))
         selection = Selection(settings, limits, Watch(recipe, settings.held_out, dev, codec), state) if dev else None

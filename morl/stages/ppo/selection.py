@@ -28,7 +28,7 @@ class Selection:
     def judge(self, step: int, rollouts: Sequence[Rollout], kl: float = 0.0) -> tuple[bool, dict[str, float]]:
         """Whether this policy is the best so far, and the means to log."""
         state, values, penalty = self._state, columns_of(rollouts), self._settings.cutoff_penalty
-        rollouts = repriced(rollouts, self._limits.reward)
+        rollouts = repriced(rollouts, self._limits.at_start())
         logged = describe(rollouts, penalised_scores(rollouts, penalty))
         # A limit with a multiplier decides who may compete, and the other terms who wins.
         goal = self._limits.priced(dict.fromkeys(self._limits.controls, 0.0))

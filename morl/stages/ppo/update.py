@@ -5,7 +5,6 @@ Every process holds the whole batch, so advantages and minibatches do not depend
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import compress
 from statistics import fmean
 from typing import NamedTuple
 
@@ -53,12 +52,7 @@ def estimate(
     if grouped:
         # The baseline here is the rest of the group.
         plain = torch.tensor(scores, dtype=torch.float64)
-        logged["explained_variance"] = objectives.explained_variance(plain - outcome, plain)
-        if settings.skip_ties:
-            telling = objectives.carries_signal(outcome, settings.group_size).tolist()
-            logged["skipped"] = 1 - fmean(telling)
-            batch = list(compress(batch, telling))
-        return batch, logged
+        return batch, logged | {"explained_variance": objectives.explained_variance(plain - outcome, plain)}
     return batch, logged | {"explained_variance": objectives.explained_variance(values[mask], returns[mask])}
 
 

@@ -73,7 +73,7 @@ class Watch:
             if sign * (fmean(now[name]) - bound) > 0 and clearly_positive(worsening):
                 reason = f"{name.removeprefix('evaluate/')} went from {usual[name][0]:.3g} to {fmean(now[name]):.3g}"
                 alarms.append(Alarm(reason, np.argsort(-worsening, kind="stable")[:3].tolist()))
-        if kl > NATS_A_TOKEN:
+        if kl > NATS_A_TOKEN and not asked:
             alarms.append(Alarm(f"KL reached {kl:.3g} nats a token", list(range(len(self._dev)))[:3]))
         return alarms
 

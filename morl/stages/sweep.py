@@ -1,0 +1,151 @@
+"""Run a recipe under several settings and seeds, and compare them in one table."""
+
+import hashlib
+import json
+import logging
+import math
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from morl.comparison import columns, lineup
+from morl.comparison.results import INPUT, REFERENCE
+from morl.errors import MorlError, suggest
+from morl.recipe.methods import Sweep, dotted
+from morl.recipe.schema import Recipe
+from morl.stages import evaluate, pipeline
+from morl.training import processes
+from morl.training.folders import atomically, fingerprint
+
+log = logging.getLogger(__name__)
+
+Loader = Callable[[Sequence[str]], Recipe]
+"""The recipe, after more `key=value` overrides."""
+MOST_RUNS = 1000
+FORMAT = 1
+
+
+def ablation(recipe: Recipe) -> Sweep:
+    """The whole reward, and the reward without each of its terms."""
+    terms = [name for name, spec in recipe.reward.items() if spec.strength]
+    if len(terms) < 2 or not recipe.ppo:
+        raise MorlError("an ablation needs a ppo section, and a reward with two terms or more")
+    variants: dict[str, dict[str, Any]] = {"all terms": {}}
+    variants |= {f"without {name}": {f"reward.{name}.weight": 0} for name in terms}
+    return Sweep(variants=variants, **(recipe.sweep or Sweep()).model_dump(include={"seeds", "reseed"}))
+
+
+def trials(sweep: Sweep, seed: int) -> dict[str, dict[str, Any]]:
+    """The settings of each trial, by its name. A grid is counted through, never built."""
+    variants = list((sweep.variants or {"": {}}).items())
+    size = len(variants) * math.prod(map(len, sweep.values.values()))
+    count = min(sweep.random or size, size)
+    if count * sweep.seeds > MOST_RUNS:
+        raise MorlError(f"the sweep has {count * sweep.seeds:,} runs, and may have {MOST_RUNS:,}. Set sweep.random")
+    random, numbers = Random(seed), set(range(size) if count == size else [])
+    while len(numbers) < count:  # One by one, so that a larger `random` keeps the trials already run.
+        numbers.add(random.randrange(size))
+    found = {}
+    for number in sorted(numbers):
+        chosen: dict[str, Any] = {}
+        for key, values in reversed(sweep.values.items()):
+            number, index = divmod(number, len(values))
+            chosen = {key: values[index]} | chosen
+        name, settings = variants[number]
+        words = [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in chosen.items()]
+        found[" ".join([name, *words]).strip() or "recipe"] = dict(dotted(settings)) | chosen
+    return found
+
+
+def plan(load: Loader, sweep: Sweep) -> dict[str, list[Recipe]]:
+    """Each trial's runs, checked."""
+    base, runs = load([]), {}
+    if sweep.choose and not base.data.dev:
+        raise MorlError("sweep.choose needs data.dev")
+    for name, settings in trials(sweep, base.seed).items():
+        if name in (INPUT, REFERENCE):
+            raise MorlError(f"sweep.variants.{name}: the table always has a row of that name. Choose another")
+        overrides = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
+        digest = hashlib.sha256(json.dumps(sorted(overrides)).encode()).hexdigest()[:8]
+        folder = base.output_dir / "trials" / f"{re.sub(r'[^A-Za-z0-9.=-]+', '_', name)[:80]}-{digest}"
+        trial = load(overrides)
+        reseeded = [stage for stage in sweep.reseed if getattr(trial, stage)]
+        runs[name] = [
+            load(
+                [
+                    *overrides,
+                    f"output_dir={json.dumps(str(folder / f'seed-{seed}'), ensure_ascii=False)}",
+                    *(f"{s}.seed={seed}" for s in reseeded),
+                ]
+            )
+            for seed in range(trial.seed, trial.seed + (sweep.seeds if reseeded else 1))
+        ]
+        pipeline.check(runs[name][0], _stages(trial), overwrite=True)
+        for split in ("dev", "test") if sweep.choose else ("test",):
+            if getattr(base.data, split) or not sweep.choose:
+                evaluate.check(_on(runs[name][0], split))
+    if sweep.choose:
+        _better(base, sweep.choose)
+    return runs
+
+
+def run(load: Loader, sweep: Sweep, folder_name: str = "sweep", overwrite: bool = False) -> None:
+    base = load([])
+    processes.start(base.deepspeed is not None)
+    runs, folder = processes.on_main(lambda: plan(load, sweep)), base.output_dir / folder_name
+    pipeline.run(base, [pipeline.METRICS], overwrite)
+    for name, recipes in runs.items():
+        for recipe in recipes:
+            log.info(f"Trial {name}, in {recipe.output_dir}.")
+            donors = processes.on_main(lambda: [base.output_dir, *sorted(base.output_dir.glob("trials/*/seed-*"))])
+            pipeline.run(recipe, _stages(recipe), overwrite, donors)
+    with pipeline.locked(base):
+        if sweep.choose:
+            values = evaluate.run(_on(base, "dev"), _systems(base, runs), folder / "dev")
+            sign = _better(base, sweep.choose)
+            best = max(runs, key=lambda name: sign * values[name][sweep.choose or ""])
+            log.info(f"The best {sweep.choose} on dev is from {best}, in {runs[best][0].output_dir}.")
+            processes.on_main(lambda: _record(folder, best, trials(sweep, base.seed)[best], runs[best]))
+            runs = {best: runs[best]}
+        if base.data.test:
+            evaluate.run(base, _systems(base, runs), folder / "test")
+
+
+def _stages(recipe: Recipe) -> list[str]:
+    training = [
+        stage for stage in pipeline.TRAINING if (recipe.has_sft_policy if stage == "sft" else getattr(recipe, stage))
+    ]
+    return [*training, pipeline.REWARD] if recipe.rerank else training
+
+
+def _on(recipe: Recipe, split: str) -> Recipe:
+    return recipe.model_copy(update={"data": recipe.data.model_copy(update={"test": getattr(recipe.data, split)})})
+
+
+def _better(recipe: Recipe, name: str) -> int:
+    """1 if more of the metric is better, and else -1."""
+    specs = columns.named(recipe) | columns.defaults(recipe, evaluate.test_rows(_on(recipe, "dev")))
+    if name not in specs:
+        raise MorlError(f"sweep.choose: {name!r} is not one of {', '.join(specs)}.{suggest(name, specs)}")
+    higher = columns.describe(name, specs[name], specs[name].load(), []).higher_is_better
+    if higher is None:
+        raise MorlError(f"sweep.choose: neither more nor less {name} is better, so it cannot choose")
+    return 1 if higher else -1
+
+
+def _systems(base: Recipe, runs: dict[str, list[Recipe]]) -> dict[str, list[lineup.Origin]]:
+    """What each trial ends with, after the recipe's other systems, and the SFT policy if all trials go on from it."""
+    systems = {name: [lineup.final(recipe) for recipe in recipes] for name, recipes in runs.items()}
+    if all(recipe.sft and recipe.ppo and not recipe.self_training for recipes in runs.values() for recipe in recipes):
+        starts = [{fingerprint(recipe.ppo_start): recipe.ppo_start for recipe in recipes} for recipes in runs.values()]
+        if all(start.keys() == starts[0].keys() for start in starts):
+            systems = {"sft": list[lineup.Origin](starts[0].values())} | systems
+    return lineup.listed(base) | systems
+
+
+def _record(folder: Path, name: str, settings: dict[str, Any], recipes: Sequence[Recipe]) -> None:
+    best = {"version": FORMAT, "trial": name, "settings": settings, "folders": [str(r.output_dir) for r in recipes]}
+    with atomically(folder / "best.json") as draft:
+        draft.write_text(json.dumps(best, indent=2))
