@@ -17,9 +17,8 @@ sft: {epochs: 4, batch_size: 16, learning_rate: 5e-5, freeze_embeddings: true}
 reward:
   style: {metric: classifier, model: "${output_dir}/scorers/sentiment", label_column: target_style, output: probability}
   overlap: {metric: chrf, at_least: 70}
-  length: {metric: length_ratio, at_least: 1.0, at_most: 1.15}
   repetition: {metric: repetition, at_most: 0}
-ppo: {steps: 100, held_out: [accuracy]}
+ppo: {steps: 80, held_out: [accuracy]}
 evaluate:
   metrics:
     accuracy:

@@ -1,0 +1,40 @@
+# morl run no-pairs
+# From unpaired Yelp reviews to a PPO policy: a prompted model writes pairs, bart-base learns the best of them, and
+# PPO goes on from there. The references of dev and test are never trained on. docs/results.md has the data.
+output_dir: runs/no-pairs
+data:
+  prompts: data/yelp/unpaired.jsonl
+  dev: data/yelp/dev.jsonl
+  test: data/yelp/test.jsonl
+policy:
+  model: facebook/bart-base
+  template: "{target_style}: {source}"
+prompt:
+  model: openai-community/gpt2
+  examples: ${recipe_dir}/examples/sentiment.jsonl
+scorers:
+  sentiment:
+    {kind: classifier, model: distilbert/distilbert-base-uncased, epochs: 1, batch_size: 32, freeze_embeddings: true,
+     data: {path: data/yelp/unpaired.jsonl, columns: {label: source_style}}}
+self_training:
+  data: data/yelp/unpaired.jsonl
+  keep: 400
+  balance: target_style
+  product:
+    style:
+      &style {metric: classifier, model: "${output_dir}/scorers/sentiment", label_column: target_style, output: probability}
+    overlap: {metric: bleu}
+    meaning: {metric: similarity}
+sft: {epochs: 2, batch_size: 16, learning_rate: 5e-5, freeze_embeddings: true}
+reward:
+  style: *style
+  overlap: {metric: chrf, at_least: 70}
+  repetition: {metric: repetition, at_most: 0}
+ppo: {steps: 40}
+evaluate:
+  baseline: prompted
+  metrics:
+    accuracy:
+      {metric: classifier, model: distilbert/distilbert-base-uncased-finetuned-sst-2-english,
+       label_column: target_style, output: accuracy}
+    bleu: {metric: bleu, against: references}
