@@ -42,6 +42,7 @@ ppo:
   kl_coef: 0.2
   kl_target: 6
   group_size: 1
+  momentum: 0.9
   freeze_embeddings: false
 evaluate:
   decoding: {method: beam, beams: 4}

@@ -116,6 +116,8 @@ class PPO(Optimisation):
     """Leave the token embeddings, and the output layer if it is tied to them, as they are."""
     save_every: PositiveInt = 20
     """Steps between checkpoints."""
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    """Adam's first beta. At the usual 0.9 the policy answers its multipliers late, and swings across its limits."""
     steps: PositiveInt = 100
     """Rounds of sampling and updating."""
     batch_size: PositiveInt = 32
@@ -153,7 +155,7 @@ class PPO(Optimisation):
     """Give each batch's advantages mean 0 and variance 1."""
     eval_every: PositiveInt = 10
     """Steps between evaluations on `data.dev`."""
-    limit_rate: NonNegativeFloat = 0.2
+    limit_rate: NonNegativeFloat = 0.05
     """How fast the limits' multipliers adapt. At 0, a limit is a penalty of fixed weight."""
     audit: bool = True
     """Try the reward on some bad rewrites first, and warn if it prefers them."""

@@ -22,9 +22,9 @@ MARGIN = 0.1
 # A limit with no weight starts by charging this share of the weighted terms' spread for each spread of its own.
 FIRST_PRICE = 0.5
 LEAST, MOST = 0.2, 50.0
-MEMORY = 0.8
+MEMORY = 0.7
 # The proportional term is worth this many steps of the integral one.
-LEAD = 5
+LEAD = 20
 
 
 def gap(term: Term, values: Sequence[float], spread: float) -> float:

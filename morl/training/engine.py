@@ -67,7 +67,7 @@ def micro_batches(items: Sequence[T], size: Callable[[T], int], budget: int, pad
 
 
 class Engine:
-    def __init__(self, module: nn.Module, settings: Optimisation, recipe: Recipe) -> None:
+    def __init__(self, module: nn.Module, settings: Optimisation, recipe: Recipe, momentum: float = 0.9) -> None:
         processes.start(recipe.deepspeed is not None)
         self.module, self.settings = module, settings
         self.deepspeed = uses_deepspeed(recipe)
@@ -105,7 +105,7 @@ class Engine:
         ]
         module.to(processes.device())
         optimizer = torch.optim.AdamW(
-            [group for group in groups if group["params"]], settings.learning_rate, fused=True
+            [group for group in groups if group["params"]], settings.learning_rate, (momentum, 0.999), fused=True
         )
         self.wrapped, self.optimizer = self.accelerator.prepare(module, optimizer)
 

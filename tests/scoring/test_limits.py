@@ -30,7 +30,7 @@ def test_a_limit_with_no_weight_starts_at_a_price_that_suits_its_units():
 @pytest.mark.parametrize(("values", "end"), [([20.0, 30.0], MOST), ([80.0, 90.0], LEAST)])
 def test_a_multiplier_rises_while_its_limit_is_broken_and_falls_while_it_is_met(values, end):
     limits, path = multipliers(at_least=50, weight=1), []
-    for _ in range(60):
+    for _ in range(100):
         limits.follow({"limit": values})
         path.append(limits.priced().terms["limit"].weight)
     assert path == sorted(path, reverse=end < 1)

@@ -39,13 +39,13 @@ LONGER = {"long": {"metric": "length_ratio"}}
 
 def test_a_light_limit_holds_with_a_multiplier_and_not_without(copier, tmp_path):
     terms = LONGER | {"cap": {"metric": "length_ratio", "at_most": "sft + 0.5", "weight": 0.5}}
-    for rate in (0, 0.2):
+    for rate in (0, 0.05):
         run = recipe(tmp_path, copier, terms, steps=40, limit_rate=rate)
         pipeline.run(run.model_copy(update={"output_dir": tmp_path / str(rate)}))
     start = length_of(copier)
-    assert start < length_of(tmp_path / "0.2/ppo") <= start + 0.5 < length_of(tmp_path / "0/ppo")
-    assert max(row["multipliers/cap"] for row in jobs.log(tmp_path / "0.2/ppo")) > 2
-    assert "is met on dev" in (tmp_path / "0.2/ppo/summary.md").read_text()
+    assert start < length_of(tmp_path / "0.05/ppo") <= start + 0.5 < length_of(tmp_path / "0/ppo")
+    assert max(row["multipliers/cap"] for row in jobs.log(tmp_path / "0.05/ppo")) > 2
+    assert "is met on dev" in (tmp_path / "0.05/ppo/summary.md").read_text()
 
 
 def test_a_limit_that_cannot_be_met_is_reported(copier, tmp_path, caplog):
@@ -119,7 +119,9 @@ def test_a_run_in_the_first_format_is_kept_and_goes_on_as_it_began(tiny, tmp_pat
         pipeline.run(jobs.Recipe.model_validate(settings))
         return tmp_path / name / "ppo"
 
-    whole, old = (run(name, steps=steps, group_size=1, limit_rate=0) for name, steps in [("whole", 4), ("old", 2)])
+    whole, old = (
+        run(name, steps=steps, group_size=1, limit_rate=0, momentum=0.9) for name, steps in [("whole", 4), ("old", 2)]
+    )
     settings = json.loads((old / "stage.json").read_text())["settings"]
     settings = {key: value for key, value in settings.items() if not key.startswith("ppo.")}
     assert settings["reward.cap.weight"] == 1

@@ -8,7 +8,7 @@ from morl.stages.inputs import ppo_rows, prompts_of, term_identity
 from morl.training.folders import StageFolder, fingerprint
 
 # What a version 1 `stage.json` means by a setting that the recipe leaves out.
-DEFAULTS_OF_VERSION_1 = {"group_size": 1, "limit_rate": 0.0}
+DEFAULTS_OF_VERSION_1 = {"group_size": 1, "limit_rate": 0.0, "momentum": 0.9}
 
 
 def settled(recipe: Recipe) -> Recipe:
@@ -32,6 +32,7 @@ def _folder(recipe: Recipe) -> StageFolder:
     # These change no weights, or are recorded only where they take effect.
     aside = dict.fromkeys(["steps", "seed", "audit", "watch"]) | {
         "limit_rate": ppo.limit_rate if adaptive else None,
+        "momentum": None if ppo.momentum == DEFAULTS_OF_VERSION_1["momentum"] else ppo.momentum,
         "held_out": ppo.held_out or None,
     }
     settings = {

@@ -52,7 +52,7 @@ def run(recipe: Recipe, overwrite: bool = False) -> None:
     reference = Reference(network, settings.lora is not None, uses_deepspeed(recipe))
     if settings.group_size == 1:
         network.add_value_head()
-    engine = Engine(network, settings, recipe)
+    engine = Engine(network, settings, recipe, settings.momentum)
     network.autocast = engine.autocast
     # Dropout stays off throughout, so that the trained policy is the one that was sampled.
     network.eval()
