@@ -47,6 +47,7 @@ def perplexity(
         higher_is_better=False,
         pool={"mean": mean, "median": median, "tokens": _over_all_tokens}[average],
         model=None if models else model,
+        other_models=tuple((models or {}).values()),
         verify=lambda: _verify(*checkpoints.values()),
     )
 

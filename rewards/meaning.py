@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from rewards.checkpoint import Checkpoint
 from rewards.errors import RewardError
@@ -96,6 +96,32 @@ def entailment(
         return probabilities.reshape(-1, len(pairs)).min(0)
 
     return best_match(against, score, bounds=(0, 1), model=model, verify=entailed)
+
+
+def summary_match(
+    model: str = "facebook/bart-large-cnn",
+    against: Against = "sources",
+    prefix: str = "",
+    tokens: PositiveInt = 64,
+    scorer: str = "FacebookAI/roberta-large",
+    **runtime: Any,
+) -> Metric:
+    """BERTScore between summaries of the two texts, which leave their styles behind."""
+    checkpoint, match = Checkpoint(model, **runtime), bertscore(scorer, **runtime)
+
+    def verify() -> None:
+        match.check()
+        if not checkpoint.config.is_encoder_decoder:
+            raise RewardError(f"{model} is not an encoder-decoder model, such as BART")
+
+    def score(pairs: list[Pair]) -> list[float]:
+        from rewards.neural.summaries import summarise
+
+        verify()
+        summaries = summarise(checkpoint, [text for pair in pairs for text in pair], prefix, tokens)
+        return match(sources=summaries[::2], completions=summaries[1::2])
+
+    return best_match(against, score, bounds=(0, 1), model=model, verify=verify)
 
 
 def _directed(pairs: list[Pair], direction: Direction) -> list[Pair]:

@@ -37,6 +37,7 @@ class Metric:
         is_log: The values are logarithms, so a product adds them as they are.
         pool: From the statistics of any rows to their corpus score.
         model: The hub name or folder of the model behind the metric.
+        other_models: Any more that it runs.
         verify: Raises if the model or a label is wrong. It must not load weights.
     """
 
@@ -51,6 +52,7 @@ class Metric:
     name: str = "metric"
     signature: str = ""
     is_log: bool = False
+    other_models: tuple[str, ...] = ()
 
     def __call__(self, **batch: Any) -> list[float]:
         return self.row_values(self.statistics(**batch)).tolist()

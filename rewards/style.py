@@ -1,6 +1,7 @@
 """Metrics of whether a text has the wanted style."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -9,12 +10,14 @@ from pydantic import Field
 from rewards.checkpoint import Checkpoint
 from rewards.errors import RewardError, RowError, unknown
 from rewards.metric import Batch, Metric
+from rewards.sentences import sentences as split_sentences
 
 Output = Literal["logit", "probability", "accuracy"]
 
 # Wider than trained models go, so that in practice only a blank completion meets a bound.
 LOGIT_BOUNDS = (-50.0, 50.0)
 REWARD_BOUNDS = (-100.0, 100.0)
+_THIRDS = ("opening", "middle", "ending")
 
 
 def classifier(
@@ -95,6 +98,32 @@ def reward_model(model: str, context: Literal["sources", "prompts", "none"] = "s
         return class_logits(checkpoint, items, as_chat=context != "none" and bool(checkpoint.tokenizer.chat_template))
 
     return Metric(measure, set(columns), bounds=REWARD_BOUNDS, model=model, verify=verify)
+
+
+def ranker(
+    model: str, sentences: Literal["all", "opening", "middle", "ending"] | None = None, **runtime: Any
+) -> Metric:
+    """A ranker's score for the text, or its mean over the text's sentences or a third of them."""
+    whole = reward_model(model, "none", **runtime)
+
+    def measure(batch: Batch) -> list[float]:
+        texts = [split_sentences(text) for text in batch["completions"]]
+        scores = iter(whole(completions=[sentence for text in texts for sentence in text]))
+        # Each score three times, so that any number of sentences has thirds.
+        thirds = [np.repeat([next(scores) for _ in text], 3).reshape(3, -1).mean(1) for text in texts]
+        return [row.mean() if sentences == "all" else row[_THIRDS.index(sentences)] for row in thirds]
+
+    return replace(whole, measure=measure) if sentences else whole
+
+
+def readability() -> Metric:
+    """The Automated Readability Index: a school grade, from letters a word and words a sentence."""
+
+    def grade(text: str) -> float:
+        words, letters = len(text.split()), sum(map(str.isalnum, text))
+        return 4.71 * letters / words + 0.5 * words / len(split_sentences(text)) - 21.43
+
+    return Metric(lambda batch: list(map(grade, batch["completions"])), higher_is_better=False, bounds=(-25, 100))
 
 
 def class_names(checkpoint: Checkpoint) -> list[str]:

@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from typing import Literal, get_args, get_origin
 
-from morl.recipe import evaluation, methods, schema, sections, terms
+from morl.recipe import evaluation, methods, schema, sections, styles, terms
 
 SECTIONS = {
     "Top level": schema.Recipe,
     "`data`": schema.Data,
     "`policy`": schema.PolicySpec,
+    "`styles`": styles.Styles,
+    "`styles.neutralise`": styles.Writer,
     "`scorers.NAME`": schema.Scorer,
+    "`scorers.NAME.lists`": styles.Lists,
     "`prompt`": methods.Prompting,
     "`rerank`": methods.Rerank,
     "`sft`": schema.SFT,
@@ -18,7 +21,7 @@ SECTIONS = {
     "`self_training`": methods.SelfTraining,
     "`reward.NAME`": terms.TermSpec,
     "`ppo`": schema.PPO,
-    "`sft.lora` and `ppo.lora`": sections.Lora,
+    "`lora`": sections.Lora,
     "`evaluate`": evaluation.Evaluate,
     "`evaluate.decoding`": sections.Decoding,
     "`sweep`": methods.Sweep,

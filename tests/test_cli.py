@@ -1,35 +1,14 @@
 """The commands, as a user types them."""
 
 import json
-import logging
 import subprocess
 import sys
 
 import pytest
 
-from morl.cli.main import main
 from morl.recipe.reading import bundled_names, load_recipe
 from morl.stages import pipeline
 from tests import jobs
-
-
-@pytest.fixture
-def morl(monkeypatch, capfd, tmp_path):
-    """Run a command in this process, and return its status, stdout and stderr."""
-    monkeypatch.chdir(tmp_path)
-    log = logging.getLogger("morl")
-
-    def run(*words):
-        with monkeypatch.context() as patch:
-            patch.setattr(sys, "argv", ["morl", *map(str, words)])
-            for name, value in {"handlers": [], "propagate": True}.items():
-                patch.setattr(log, name, value)
-            capfd.readouterr()
-            with pytest.raises(SystemExit) as stop:
-                main()
-        return stop.value.code, *capfd.readouterr()
-
-    return run
 
 
 @pytest.fixture(scope="module")
@@ -169,7 +148,7 @@ def test_wandb_gets_the_curves(morl, tiny, tmp_path, monkeypatch):
 def test_every_bundled_recipe_loads(name):
     recipe = load_recipe(name)
     assert str(recipe.output_dir) == f"runs/{name}"
-    assert recipe.reward or recipe.rerank
+    assert recipe.reward or recipe.evaluate.metrics
     assert all(spec.load() for spec in recipe.reward.values())
 
 
@@ -194,3 +173,42 @@ def test_the_papers_recipes_run_on_stand_ins(tiny, tmp_path, name, family):
     assert {"style", "fluency", "meaning", "faithful", "sari"} <= json.loads(
         (run / "evaluation/results.json").read_text()
     )["systems"]["ppo"].keys()
+
+
+def test_an_untrained_model_is_prompted_and_its_candidates_ranked(morl, tiny, tmp_path):
+    (tmp_path / "in.txt").write_text("we test\n\na model\n")
+    recipe = jobs.recipe_file(tmp_path, tiny("gpt2"), reward="brevity")
+    words = [
+        "rewrite",
+        "--policy",
+        tiny("t5"),
+        "--from",
+        "bad",
+        "--to",
+        "good",
+        "--input",
+        "in.txt",
+        "--max-new-tokens",
+        4,
+    ]
+    assert morl(*words, "--candidates", 3, "--reward", recipe, "--output", "out.jsonl")[0] == 0
+    first, blank, _ = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert blank == {"source": "", "output": ""}
+    assert [one["total"] for one in first["candidates"]] == [-len(one["output"]) for one in first["candidates"]]
+    assert len(first["candidates"]) == 3
+    for more, message in [
+        (["--form", "odd"], "--form: Input should be"),
+        (["--reward", recipe], "give --candidates"),
+        (["--candidates", 3, "--beams", 2], "at least that many"),
+    ]:
+        assert message in morl(*words, *more)[2]
+
+
+def test_audit_sweep_and_ablate(morl, tiny, tmp_path):
+    sections = {"terms": {"same": {"metric": "chrf", "weight": 0.01}}, "data": {"test": str(tmp_path / "dev.jsonl")}}
+    recipe = jobs.recipe_file(tmp_path, tiny("llama"), reward="brevity", ppo={"steps": 1}, **sections)
+    status, out, error = morl("audit", recipe)
+    assert (status, "BEATS IT, from mine" in out, "truncated (by" in error) == (1, True, True)
+    assert "without same" in morl("ablate", recipe)[1]
+    assert "no sweep section" in morl("sweep", recipe)[2]
+    assert morl("sweep", recipe, "sweep.seeds=2", "--dry-run")[1].count("seed-") == 2

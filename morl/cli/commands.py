@@ -8,10 +8,14 @@ from pathlib import Path
 
 import rewards
 from morl.cli import launch
+from morl.cli.corpus import corpus
 from morl.cli.rewriting import rewrite
 from morl.errors import MorlError
 from morl.recipe.reading import bundled_folder, dump_recipe, load_recipe
 from morl.recipe.schema import Recipe
+
+# With `--data`, NAME=PATH is a system even if it is named after the method that made it.
+METHODS = {"sft", "ppo", "prompt", "rerank", "self_training", "styles", "sweep"}
 
 
 def dispatch(arguments: Namespace, words: list[str]) -> None:
@@ -19,6 +23,8 @@ def dispatch(arguments: Namespace, words: list[str]) -> None:
         return init(arguments.folder)
     if arguments.command == "metrics":
         return list_metrics()
+    if arguments.command == "corpus":
+        return corpus(arguments)
     recipe = None if arguments.command == "rewrite" else _recipe(arguments)
     if launch.is_launcher(getattr(arguments, "processes", None)) and not getattr(arguments, "dry_run", False):
         sys.exit(launch.launch(arguments.processes, words))
@@ -44,27 +50,20 @@ def dispatch(arguments: Namespace, words: list[str]) -> None:
 
 def _recipe(arguments: Namespace) -> Recipe:
     name, overrides = arguments.recipe, arguments.overrides
-    test = getattr(arguments, "data", None)
+    test, ratings = getattr(arguments, "data", None), getattr(arguments, "ratings", None)
     if name is None or ("=" in name and not Path(name).exists()):
-        if test is None:
+        if test is None and ratings is None:
             raise MorlError("give a recipe, or --data FILE and systems as NAME=DIR or NAME=FILE")
         name, overrides = None, ["output_dir=runs/comparison", *filter(None, [name]), *overrides]
     if test is not None:
         overrides = [f"data.test={test}", *map(_system_or_setting, overrides)]
-    return load_recipe(name, overrides)
+    return load_recipe(name, [*overrides, *[f"evaluate.ratings={ratings}"] * bool(ratings)])
 
 
 def _system_or_setting(word: str) -> str:
     """NAME=PATH is a system, even if it is called `sft` or `ppo`. `seed=1` and `sft.epochs=1` are settings."""
     key = word.split("=")[0]
-    is_setting = key.split(".")[0] in Recipe.model_fields and key not in (
-        "sft",
-        "ppo",
-        "prompt",
-        "rerank",
-        "self_training",
-        "sweep",
-    )
+    is_setting = key.split(".")[0] in Recipe.model_fields and key not in METHODS
     return word if is_setting else f"evaluate.systems.{word}"
 
 

@@ -64,6 +64,7 @@ def parser() -> argparse.ArgumentParser:
             stage.add_argument(
                 "--data", metavar="FILE", help="test rows; systems may then be given as NAME=DIR or NAME=FILE"
             )
+            stage.add_argument("--ratings", metavar="FILE", help="{source, output, rating} rows to check metrics by")
 
     score = command("score", "show each term of a recipe's reward, for {source, output} rows")
     add_recipe(score)
@@ -92,6 +93,7 @@ def parser() -> argparse.ArgumentParser:
     rewrite.add_argument("--column", metavar="NAME", help="the table's column to rewrite")
     rewrite.add_argument("--encoding", help="of the input (default: UTF-8)")
     rewrite.add_argument("--trust-remote-code", action="store_true", help="let the model's own Python files run")
+    rewrite.add_argument("--like", metavar="FILE", help="texts in the wanted style, for a policy trained on examples")
     add_processes(rewrite)
     prompting = rewrite.add_argument_group("prompting an untrained model")
     prompting.add_argument("--from", dest="source_style", metavar="STYLE", help="such as informal")
@@ -103,6 +105,22 @@ def parser() -> argparse.ArgumentParser:
     ranking.add_argument("--candidates", type=positive, metavar="K", help="beams, or with --temperature, samples")
     ranking.add_argument("--reward", metavar="RECIPE", help="rank by this, not by BERTScore, style and fluency")
     ranking.add_argument("--no-fluency", dest="fluency", action="store_false", help="rank by BERTScore and style")
+
+    actions = command("corpus", "make a labelled corpus from ratings, or describe a data set").add_subparsers(
+        dest="action", required=True
+    )
+    select = actions.add_parser("select", help="keep the paragraphs of a length that suits rating")
+    select.add_argument("--words", type=positive, nargs=2, default=(20, 100), metavar=("LEAST", "MOST"))
+    select.add_argument("--sentences", type=positive, default=3, metavar="LEAST")
+    label = actions.add_parser("label", help="check the raters, and label texts formal or informal")
+    label.add_argument("--seconds", type=float, help="a task must take longer (default: 500)")
+    label.add_argument("--variance", type=float, help="its scores must vary more (default: 0.1)")
+    label.add_argument("--gap", type=float, help="its distances from gold must sum to less (default: 6)")
+    label.add_argument("--threshold", type=float, help="the highest informal score (default: 2)")
+    for action in (select, label, actions.add_parser("stats", help="count paragraphs, sentences, words and edits")):
+        action.add_argument("file", type=Path, metavar="FILE")
+    for action in (select, label):
+        action.add_argument("--output", type=Path, required=True, metavar="FILE", help="a .jsonl")
 
     command("metrics", "list the metrics, with their options, range and direction")
     return top

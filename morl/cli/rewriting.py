@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from morl import data
 from morl.data import DataSpec
 from morl.errors import MorlError
 from morl.recipe.methods import Prompting, Rerank
@@ -29,10 +30,12 @@ def rewrite(arguments: Namespace) -> None:
         raise MorlError("--reward and --no-fluency rank candidates: give --candidates 2 or more")
     if count > 1 and not (arguments.reward or prompting):
         raise MorlError("--candidates needs something to rank by: --reward RECIPE, or --from and --to")
+    like = [row.source for row in data.read(arguments.like)] if arguments.like else []
     recipe = load_recipe(arguments.reward) if arguments.reward else None
 
-    from morl.policy import Policy
+    from morl.policy import Policy, template
     from morl.policy.prompting import Prompter
+    from morl.scoring.calibration import evenly
     from morl.scoring.ranking import Rewriter, paper_reward
     from morl.stages import rewrite as stage
     from morl.training import processes
@@ -50,7 +53,12 @@ def rewrite(arguments: Namespace) -> None:
         policy = prompter.load(arguments.policy, trust)
     else:
         policy = Policy.load(arguments.policy, arguments.template, trust_remote_code=trust)
-    stage.run(Rewriter(policy, decoding, prompter, reward, count), source, arguments.output)
+    if like and "examples" not in template.columns(policy.codec.template):
+        raise MorlError(
+            f"--like needs a policy whose template names {{examples}}, and this has {policy.codec.template!r}"
+        )
+    fixed = {"examples": template.shown(evenly(like, template.EXAMPLES))} if like else {}
+    stage.run(Rewriter(policy, decoding, prompter, reward, count, fixed), source, arguments.output)
 
 
 def _decoding(given: dict[str, Any]) -> Decoding:

@@ -26,8 +26,18 @@ _ALWAYS: dict[str, dict[str, Any]] = {
     "repetition": {"metric": "repetition"},
 }
 # The kinds of metric that the plot prefers on each axis, best first.
-_STYLE = ("classifier", "cloze", "reward_model", "perplexity", "log_likelihood", "sari", "gleu", "edit_distance")
-_MEANING = ("similarity", "bertscore", "bartscore", "entailment", "chrf", "bleu", "preservation")
+_STYLE = (
+    "classifier",
+    "cloze",
+    "ranker",
+    "reward_model",
+    "perplexity",
+    "log_likelihood",
+    "sari",
+    "gleu",
+    "edit_distance",
+)
+_MEANING = ("similarity", "bertscore", "bartscore", "entailment", "summary_match", "chrf", "bleu", "preservation")
 
 
 def named(recipe: Recipe) -> dict[str, MetricSpec]:

@@ -1,13 +1,14 @@
 """The files that an evaluation leaves."""
 
 import json
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from morl.comparison import report, tables
-from morl.comparison.results import Comparison, Table
+from morl.comparison.results import Comparison, Exhibit, Table
 from morl.training.folders import atomically
 
 FORMAT = 1
@@ -26,6 +27,14 @@ def write(comparison: Comparison, folder: Path, title: str, plot: tuple[str, str
     with ExitStack() as drafts:
         for name, text in texts.items():
             drafts.enter_context(atomically(folder / name)).write_text(text, "utf-8", errors="backslashreplace")
+
+
+def write_exhibits(exhibits: Sequence[Exhibit], folder: Path) -> None:
+    """All that an evaluation with no test data leaves."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with atomically(folder / "exhibits.json") as draft:
+        text = _json({"version": FORMAT, "exhibits": list(map(asdict, exhibits))}, indent=2)
+        draft.write_text(f"{text}\n", "utf-8", errors="backslashreplace")
 
 
 def _results(comparison: Comparison) -> dict[str, Any]:
@@ -47,6 +56,7 @@ def _results(comparison: Comparison) -> dict[str, Any]:
             }
             for system in comparison.systems
         },
+        "exhibits": list(map(asdict, comparison.exhibits)),
         "by": {
             column: {value: _table(table) for value, table in groups.items()}
             for column, groups in comparison.breakdowns.items()

@@ -19,6 +19,7 @@ def html(comparison: Comparison, title: str, plot: tuple[str, str]) -> str:
         title=title,
         comparison=comparison,
         grids=wording.grids(comparison),
+        exhibits=list(map(wording.exhibit, comparison.exhibits)),
         notes=wording.notes(comparison),
         warnings=wording.warnings(comparison),
         data=_data(comparison, plot),

@@ -58,6 +58,15 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Exhibit:
+    """A table that is not about the systems."""
+
+    title: str
+    headings: Sequence[str]
+    rows: dict[str, list[Cell]]
+
+
+@dataclass(frozen=True)
 class Comparison:
     examples: Sequence[Example]
     systems: Sequence[System]
@@ -67,6 +76,7 @@ class Comparison:
     breakdowns: dict[str, dict[str, Table]]  # [data column][its value]
     resamples: int
     seed: int
+    exhibits: Sequence[Exhibit] = ()
 
 
 def compare(

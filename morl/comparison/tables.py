@@ -38,8 +38,8 @@ def markdown(comparison: Comparison) -> str:
         return " ".join(filter(None, [entry.value, entry.mark, entry.interval]))
 
     blocks = []
-    for grid in wording.grids(comparison):
-        lines = [row(["system", *map(_markdown_text, grid.headings)]), row([":--"] + ["--:"] * len(grid.headings))]
+    for grid in wording.everything(comparison):
+        lines = [row([grid.corner, *map(_markdown_text, grid.headings)]), row([":--"] + ["--:"] * len(grid.headings))]
         lines += [row([_markdown_text(label), *map(cell, entries)]) for label, entries in grid.rows.items()]
         blocks += [f"### {_markdown_text(grid.title)}", "\n".join(lines)]
     blocks += map(_markdown_text, wording.notes(comparison) + wording.warnings(comparison))
@@ -52,9 +52,9 @@ def latex(comparison: Comparison) -> str:
 
     notes = " ".join(wording.notes(comparison) + wording.warnings(comparison))
     lines = [r"% Needs \usepackage{booktabs}."]
-    for grid in wording.grids(comparison):
+    for grid in wording.everything(comparison):
         lines += [r"\begin{table*}", r"\centering\small", rf"\begin{{tabular}}{{l{'r' * len(grid.headings)}}}"]
-        lines += [r"\toprule", row(["system", *map(_latex_text, grid.headings)]), r"\midrule"]
+        lines += [r"\toprule", row([grid.corner, *map(_latex_text, grid.headings)]), r"\midrule"]
         for label, entries in grid.rows.items():
             lines.append(row([_latex_text(label), *(_latex_text(f"{e.mark} {e.value}") for e in entries)]))
             lines.append(row(["", *(rf"{{\scriptsize {_latex_text(entry.interval)}}}" for entry in entries)]))

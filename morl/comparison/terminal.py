@@ -19,11 +19,8 @@ _UNLIMITED = 10_000
 
 def show(comparison: Comparison, samples: int, console: Console | None = None) -> None:
     console = console or Console()
-    for grid in wording.grids(comparison):
-        console.print(plain(f"\n{grid.title}", "bold", lines=True))
-        for table in _fitted(grid, console):
-            whole = console.options.update_width(_width(table, console))
-            console.print(Segments(console.render(table, whole)), crop=False)
+    for grid in wording.everything(comparison):
+        show_grid(grid, console)
     for note in wording.notes(comparison):
         console.print(plain(note, "dim"), soft_wrap=True)
     for warning in wording.warnings(comparison):
@@ -40,6 +37,13 @@ def show(comparison: Comparison, samples: int, console: Console | None = None) -
         console.print(rewrites)
 
 
+def show_grid(grid: Grid, console: Console) -> None:
+    console.print(plain(f"\n{grid.title}", "bold", lines=True))
+    for table in _fitted(grid, console):
+        whole = console.options.update_width(_width(table, console))
+        console.print(Segments(console.render(table, whole)), crop=False)
+
+
 def _fitted(grid: Grid, console: Console) -> Iterator[Table]:
     """One table, continued below where a terminal is too narrow: numbers are never cut short."""
     start = 0
@@ -52,7 +56,7 @@ def _fitted(grid: Grid, console: Console) -> Iterator[Table]:
 
 def _table(grid: Grid, columns: slice) -> Table:
     table = Table(box=box.HORIZONTALS, padding=(0, 0, 0, 1), pad_edge=False)
-    table.add_column("system")
+    table.add_column(grid.corner)
     for heading in grid.headings[columns]:
         table.add_column(plain(heading), justify="right")
     for label, entries in grid.rows.items():

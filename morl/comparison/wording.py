@@ -1,9 +1,10 @@
 """How numbers, headings and footnotes read, so that every format says the same thing."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import median
 
-from morl.comparison.results import INPUT, REFERENCE, Cell, Column, Comparison, System, Table
+from morl.comparison.results import INPUT, REFERENCE, Cell, Column, Comparison, Exhibit, System, Table
 
 HIGHER, LOWER = "▲", "▼"
 TRAINED = "†"
@@ -29,6 +30,7 @@ class Grid:
     title: str
     headings: list[str]
     rows: dict[str, list[Entry]]
+    corner: str = "system"
 
 
 def grids(comparison: Comparison) -> list[Grid]:
@@ -38,6 +40,16 @@ def grids(comparison: Comparison) -> list[Grid]:
         for column, tables in comparison.breakdowns.items()
         for value, table in tables.items()
     ]
+
+
+def exhibit(shown: Exhibit) -> Grid:
+    places = _places(cell.value for cells in shown.rows.values() for cell in cells)
+    rows = {label: [_entry(cell, None, places) for cell in cells] for label, cells in shown.rows.items()}
+    return Grid(shown.title, list(shown.headings), rows, corner="")
+
+
+def everything(comparison: Comparison) -> list[Grid]:
+    return [*grids(comparison), *map(exhibit, comparison.exhibits)]
 
 
 def notes(comparison: Comparison) -> list[str]:
@@ -66,7 +78,10 @@ def warnings(comparison: Comparison) -> list[str]:
 
 def decimals(table: Table, column: Column) -> int:
     """Digits after the point, the same down a column."""
-    values = [cells[column.name].value for cells in table.cells.values()]
+    return _places(cells[column.name].value for cells in table.cells.values())
+
+
+def _places(values: Iterable[float | None]) -> int:
     size = median([abs(value) for value in values if value] or [0])
     return 3 if size < 2 else 2 if size < 10 else 1 if size <= 100 else 0
 

@@ -32,7 +32,8 @@ class _Layout:
 class Columns:
     """The columns that a caller wants, and how to find them in a row.
 
-    `outputs` reads a system's outputs: the `output` column takes the place of the source.
+    `outputs` reads a system's outputs: the `output` column takes the place of the source. `ranked` reads lists: the
+    first text of the `ranked` column is the source, and the rest are the references.
     """
 
     def __init__(
@@ -42,18 +43,19 @@ class Columns:
         pairs: bool = False,
         needs: Iterable[str] = (),
         outputs: bool = False,
+        ranked: bool = False,
         keep_blank: bool = False,
     ) -> None:
         wanted = list(needs)
         self.keep_blank = outputs or keep_blank
-        self._outputs = outputs
-        self.main = ("output",) if outputs else _SOURCE
+        self._outputs, self._ranked = outputs or ranked, ranked
+        self.main = ("output",) if outputs else ("ranked",) if ranked else _SOURCE
         self._pairs = pairs or any(name in ("target", "references") for name in wanted)
         self._needs = [name for name in wanted if name not in ("source", "target", "references")]
         self._mapping = {k: (v,) if isinstance(v, str) else v for k, v in mapping.items()}
         self._keys = next((self._mapping[n] for n in self.main if n in self._mapping), self.main)
         mapped = [name for names in self._mapping.values() for name in names]
-        self._known = set(map(fold, (*_SOURCE, "label", "output", *self._needs, *mapped)))
+        self._known = set(map(fold, (*_SOURCE, *self.main, "label", "output", *self._needs, *mapped)))
         self._layouts: dict[tuple[str, ...], _Layout] = {}
 
     def has_key(self, names: Iterable[str]) -> bool:
@@ -74,8 +76,13 @@ class Columns:
             if len(self._layouts) == _REMEMBERED_LAYOUTS:
                 self._layouts.clear()
             layout = self._layouts[names] = self._lay_out(origin, names)
-        source = _text(origin, layout.source, values[layout.source])
         references: list[str] = []
+        if not self._ranked:
+            source = _text(origin, layout.source, values[layout.source])
+        elif len(texts := _references(origin, "ranked", values[layout.source])) > 1:
+            source, *references = texts
+        else:
+            raise MorlError(f"{origin}: 'ranked' must be a list of two texts or more, strongest first.")
         for name in layout.references:
             found = _references(origin, name, values[name])
             # `target` often repeats one of `references`. Equal references are otherwise real data.
@@ -115,7 +122,7 @@ class Columns:
 
         rest = [n for n in free if n != source and n not in own and fold(n) != "source"]
         others = {ours: theirs[0] for ours, theirs in mapped.items()}
-        for ours in (*self._needs, "label", "output"):
+        for ours in (*self._needs, "label", "output", "gold"):
             if ours not in others and (theirs := _find(origin, ours, rest)):
                 others[ours] = theirs
         used = set(others.values())
@@ -187,4 +194,4 @@ def _references(origin: str, name: str, value: Any) -> list[str]:
 
 
 def _is_written_list(name: str, value: str) -> bool:
-    return fold(name) in ("references", "targets") and bool(_WRITTEN_LIST.fullmatch(value))
+    return fold(name) in ("references", "targets", "ranked") and bool(_WRITTEN_LIST.fullmatch(value))

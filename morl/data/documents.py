@@ -4,17 +4,9 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 
-_CLOSERS = "\"'”’»)]"
+from rewards.sentences import sentence_ends
+
 _WORD = re.compile(r"\S+")
-# A sentence can end at a stop before a space, at a CJK stop, or before a blank line.
-_POSSIBLE_END = re.compile(
-    rf"[.!?…؟।][{re.escape(_CLOSERS)}]{{0,3}}(?=\s)|[。！？]++[」』）”]*+|\S(?=[^\S\n]*+\n[^\S\n]*+\n)"
-)
-_ABBREVIATION = re.compile(
-    r"(?<![\w'’])(?:[A-Z]|[a-z]\.[a-z]|Mrs?|Ms|Dr|Prof|St|Jr|Sr|Mt|Nos?|al|cf|vs|pp?|approx|resp"
-    r"|(?i:figs?|eqn?s?|sec|tab|vol|ch))\.$"
-)
-_LONGEST_ABBREVIATION = 8
 
 
 def split(text: str, fits: Callable[[str], bool]) -> list[tuple[str, str]]:
@@ -25,7 +17,7 @@ def split(text: str, fits: Callable[[str], bool]) -> list[tuple[str, str]]:
     """
     start, end = len(text) - len(text.lstrip()), len(text.rstrip())
     spans = [(0, 0)] if start else []
-    spans += _pack(text, start, end, fits, (_sentence_ends, _word_ends, _character_ends)) if start < end else []
+    spans += _pack(text, start, end, fits, (sentence_ends, _word_ends, _character_ends)) if start < end else []
     starts = [left for left, _ in spans] + [len(text)]
     return [
         (text[left:right], text[right:following]) for (left, right), following in zip(spans, starts[1:], strict=True)
@@ -67,12 +59,6 @@ def _count_fitting(text: str, start: int, ends: Sequence[int], first: int, fits:
             return bisect_left(range(len(ends)), True, low, probe, key=too_long) - first
         low, step = probe + 1, step * 2
     return low - first
-
-
-def _sentence_ends(text: str, start: int, end: int) -> list[int]:
-    # Not a full segmenter: one missed end only moves a cut to another sentence, and those are far slower.
-    ends = (match.end() for match in _POSSIBLE_END.finditer(text, start, end))
-    return [*(e for e in ends if e < end and not _ABBREVIATION.search(text, max(e - _LONGEST_ABBREVIATION, 0), e)), end]
 
 
 def _word_ends(text: str, start: int, end: int) -> list[int]:

@@ -56,6 +56,12 @@ def read_outputs(path: DataSpec | str | Path) -> list[str]:
     return [row.source for row in _examples(spec, Columns(spec.columns, outputs=True))]
 
 
+def read_ranked(spec: DataSpec | str | Path) -> list[Example]:
+    """Lists of texts in order, each as a source and then its references."""
+    spec = _as_spec(spec)
+    return list(_examples(spec, Columns(spec.columns, ranked=True)))
+
+
 def _as_spec(spec: DataSpec | str | Path) -> DataSpec:
     if spec == "":
         raise MorlError("The name of the data file is empty.")

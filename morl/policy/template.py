@@ -1,11 +1,19 @@
 """Prompt templates: `{name}` stands for a column, `{{name}}` for the text `{name}`, and other braces for themselves."""
 
 import re
+from collections.abc import Iterable
 
 from morl.data import Example
 from morl.errors import MorlError, suggest
 
 FIELD = re.compile(r"\{(\{\w+\})\}|\{(\w+)\}")
+# How many texts of a style a prompt holds.
+EXAMPLES = 3
+
+
+def shown(texts: Iterable[str]) -> str:
+    """The `examples` column."""
+    return " ".join(f"[{text.strip()}]" for text in texts)
 
 
 def columns(template: str) -> list[str]:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Discriminator, Field, NonNegativeInt, PositiveInt, Tag, field_validator
 
+from morl.data import DataSpec
 from morl.recipe.sections import Decoding, Section
 from morl.recipe.terms import MetricSpec
 
@@ -50,6 +51,12 @@ class Evaluate(Section):
     """The system that the others are tested against. By default `sft` if there is one, else `input`."""
     by: list[str] = []
     """Data columns to break the results down by."""
+    ratings: DataSpec | None = None
+    """`{source, output, rating}` rows, to correlate each metric with."""
+    rankings: DataSpec | None = None
+    """`ranked` rows, to see how often each metric has their order."""
+    styles: DataSpec | None = None
+    """`{text, label}` rows, for tables of each style against each."""
     decoding: Decoding = Decoding()
     """How policies decode."""
     plot: tuple[str, str] | None = None

@@ -10,6 +10,7 @@ from morl.data import DataSpec
 from morl.recipe.evaluation import Evaluate
 from morl.recipe.methods import Augment, Prompting, Rerank, RewardLoss, SelfTraining, Sweep
 from morl.recipe.sections import Fraction, Lora, Optimisation, Section
+from morl.recipe.styles import Lists, Styles
 from morl.recipe.terms import TermSpec
 
 FolderName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
@@ -60,23 +61,29 @@ class Supervised(Optimisation):
 class Scorer(Supervised):
     """A small model to train first. It lands in `output_dir/scorers/NAME`."""
 
-    kind: Literal["classifier", "language_model"]
+    kind: Literal["classifier", "language_model", "ranker"]
     """What to train."""
     model: str
     """Hub name or folder to start from."""
     data: DataSpec | None = None
-    """Rows with `text`, and `label` for a classifier."""
+    """Rows with `text`, and `label` for a classifier. For a ranker, `ranked`: a list of texts, strongest first."""
     classes: dict[str, DataSpec] | None = None
     """In place of `data`: the texts of each label."""
     label: str | None = None
     """For a language model: train only on rows with this label."""
+    lists: Lists | None = None
+    """For a ranker: have a model write the lists, from the texts in `data`."""
+    lora: Lora | None = None
+    """Train adapters in place of the whole model."""
 
     @model_validator(mode="after")
     def _one_source_of_texts(self) -> Self:
         if (self.data is None) == (self.classes is None):
             raise ValueError("give either data or classes")
-        if self.label is not None and self.kind == "classifier":
+        if self.label is not None and self.kind != "language_model":
             raise ValueError("label is for a language model; a classifier learns every label")
+        if self.classes if self.kind == "ranker" else self.lists:
+            raise ValueError("a ranker takes data, not classes, and only a ranker takes lists")
         return self
 
 
@@ -212,6 +219,7 @@ class Recipe(Section):
     """What a weight multiplies: the metric as it is, or divided by its spread on the starting policy's samples."""
     data: Data = Data()
     policy: PolicySpec = PolicySpec()
+    styles: Styles | None = None
     scorers: dict[FolderName, Scorer] = {}
     prompt: Prompting | None = None
     rerank: Rerank | None = None

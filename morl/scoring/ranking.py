@@ -1,7 +1,7 @@
 """Choose among a policy's candidates by a reward."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
@@ -57,9 +57,15 @@ class Rewriter:
     prompter: Prompter | None = None
     reward: rewards.Reward | None = None
     count: int = 1
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """Given to every row."""
+
+    def fill(self, example: Example) -> Example:
+        example = self.prompter.fill(example) if self.prompter else example
+        return replace(example, columns={**example.columns, **self.columns})
 
     def attempt(self, examples: Sequence[Example]) -> list[Choice]:
-        examples = list(map(self.prompter.fill, examples)) if self.prompter else examples
+        examples = list(map(self.fill, examples))
         found = self.policy.candidates(examples, self.decoding, self.count)
         if self.reward is None:
             return [Choice(*first, []) for first, *_ in found]

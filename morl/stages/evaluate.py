@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from rich.console import Console
 from transformers import AutoConfig
 
 import morl.policy
 import morl.scoring
 import rewards
 from morl import data
-from morl.comparison import cache, columns, files, lineup, terminal
+from morl.comparison import cache, columns, files, lineup, terminal, wording
 from morl.comparison.results import INPUT, REFERENCE, System, compare, groups
 from morl.comparison.statistics import Measurement
 from morl.data import Example
@@ -26,7 +27,7 @@ from morl.recipe.evaluation import PromptedModel
 from morl.recipe.schema import Recipe
 from morl.recipe.terms import MetricSpec
 from morl.scoring.rollouts import batch_of, codec_for
-from morl.stages import rerank
+from morl.stages import exhibits, rerank
 from morl.stages.inputs import metric_inputs
 from morl.training import processes
 from morl.training.folders import fingerprint, flatten
@@ -42,6 +43,9 @@ MOST_GROUPS = 50
 
 def check(recipe: Recipe) -> None:
     """Find what would stop `run`, loading no weights. This run's policies and scorers need not exist yet."""
+    exhibits.read(recipe)
+    if _only_exhibits(recipe):
+        return
     examples = test_rows(recipe)
     systems = lineup.origins(recipe, planned=True)
     lineup.baseline(recipe, list(systems), examples)
@@ -64,6 +68,9 @@ def run(
     A sweep gives other systems `instead` of the recipe's, and another folder.
     """
     folder = folder or _folder(recipe)
+    if _only_exhibits(recipe):
+        processes.on_main(partial(_show_exhibits, recipe, folder))
+        return {}
     settings = lineup.settings_of(recipe)
     examples = test_rows(recipe)
     origins = instead or lineup.origins(recipe)
@@ -91,6 +98,7 @@ def run(
             signatures |= _trace(system, origins.get(system.name, []), metrics, examples)
         headings = [columns.describe(name, specs[name], metric, signatures) for name, metric in metrics.items()]
         comparison = compare(examples, systems, headings, baseline, settings.by, settings.resamples, recipe.seed)
+        comparison = replace(comparison, exhibits=exhibits.measure(recipe, specs))
         files.write(comparison, folder, recipe.output_dir.resolve().name, plot)
         terminal.show(comparison, settings.samples)
         log.info(f"Wrote {folder / 'report.html'}.")
@@ -99,6 +107,18 @@ def run(
         }
 
     return processes.on_main(report)
+
+
+def _only_exhibits(recipe: Recipe) -> bool:
+    return recipe.data.test is None and exhibits.wanted(recipe)
+
+
+def _show_exhibits(recipe: Recipe, folder: Path) -> None:
+    rated, *_ = exhibits.read(recipe)
+    found = exhibits.measure(recipe, columns.named(recipe) | _usable(columns.defaults(recipe, rated)))
+    files.write_exhibits(found, folder)
+    for exhibit in found:
+        terminal.show_grid(wording.exhibit(exhibit), Console())
 
 
 def _folder(recipe: Recipe) -> Path:

@@ -15,7 +15,7 @@ from morl.recipe.reading import dump_recipe
 from morl.recipe.schema import Recipe
 from morl.recipe.terms import MetricSpec
 from morl.scoring.calibration import needs_policy
-from morl.stages import evaluate, ppo, scorers, self_training, sft
+from morl.stages import evaluate, ppo, scorers, self_training, sft, styles
 from morl.training import processes, zero
 from morl.training.folders import StageFolder, atomically
 from morl.training.journal import check_tracker
@@ -35,6 +35,7 @@ REWARD, METRICS = "score", "measure"
 def stages_of(recipe: Recipe) -> list[str]:
     """What `morl run` does."""
     present = {
+        "styles": recipe.styles,
         "scorers": recipe.scorers,
         "sft": recipe.has_sft_policy,
         "self_training": recipe.self_training,
@@ -51,6 +52,12 @@ def check(recipe: Recipe, wanted: Collection[str], overwrite: bool = False) -> N
     check_tracker(recipe.tracker)
     if recipe.deepspeed:
         zero.read_config(recipe.deepspeed)
+    if recipe.styles:
+        styles.check(recipe)
+        if not overwrite:
+            styles.folder(recipe).check()
+        if not _is_current(styles.folder(recipe)):
+            return  # The other stages read what this one is yet to write.
     stages = _training(recipe, wanted)
     for stage, arguments in stages:
         stage.check(*arguments)
@@ -79,17 +86,24 @@ def run(
     wanted = stages_of(recipe) if wanted is None else wanted
     processes.start(recipe.deepspeed is not None and bool(_training(recipe, wanted)))
     processes.on_main(lambda: check(recipe, wanted, overwrite))
+
+    def make(stage: ModuleType, arguments: tuple[Any, ...]) -> None:
+        folder = stage.folder(*arguments)
+        twins = [donor / folder.path.relative_to(recipe.output_dir) for donor in donors]
+        processes.on_main(partial(folder.adopt, twins))
+        if processes.on_main(partial(_is_current, folder)):
+            log.info(f"{folder.path} is finished, and is kept.")
+            return
+        processes.on_main(partial(_save_recipe, recipe))
+        stage.run(*arguments, overwrite=overwrite)
+        log.info(f"Wrote {folder.path}.")
+
     with locked(recipe):
+        if recipe.styles:
+            make(styles, (recipe,))
+            processes.on_main(lambda: check(recipe, wanted, overwrite))
         for stage, arguments in _training(recipe, wanted):
-            folder = stage.folder(*arguments)
-            twins = [donor / folder.path.relative_to(recipe.output_dir) for donor in donors]
-            processes.on_main(partial(folder.adopt, twins))
-            if processes.on_main(partial(_is_current, folder)):
-                log.info(f"{folder.path} is finished, and is kept.")
-                continue
-            processes.on_main(partial(_save_recipe, recipe))
-            stage.run(*arguments, overwrite=overwrite)
-            log.info(f"Wrote {folder.path}.")
+            make(stage, arguments)
         if "evaluate" in wanted:
             evaluate.run(recipe)
 
@@ -100,7 +114,7 @@ def prepare_reward(recipe: Recipe, policy: bool = False) -> None:
         raise MorlError("the recipe has no reward section")
     before_ppo = {"sft": recipe.has_sft_policy, "self_training": recipe.self_training}
     wanted = [REWARD, *(name for name, section in before_ppo.items() if section and (policy or needs_policy(recipe)))]
-    (run if _training(recipe, wanted) else check)(recipe, wanted)
+    (run if recipe.styles or _training(recipe, wanted) else check)(recipe, wanted)
 
 
 def _is_current(folder: StageFolder) -> bool:
@@ -135,7 +149,7 @@ def _training(recipe: Recipe, wanted: Collection[str]) -> list[Stage]:
     used = set()
     for setting, spec in _metrics(recipe, wanted).items():
         with _about(setting):
-            used.add(scorers.behind(recipe, spec.load()))
+            used.update(scorers.behind(recipe, spec.load()))
     stages: list[Stage] = [(scorers, (recipe, name)) for name in recipe.scorers if "scorers" in wanted or name in used]
     return stages + _policies(recipe, wanted)
 

@@ -59,7 +59,7 @@ def run(rewriter: Rewriter, source: DataSpec, target: Path | None) -> None:
 
 def _columns(rewriter: Rewriter) -> list[str]:
     needs = {*template.columns(rewriter.policy.codec.template), *(rewriter.reward.needs if rewriter.reward else ())}
-    supplied = rewriter.prompter.fill(Example("")).columns.keys() if rewriter.prompter else set()
+    supplied = rewriter.fill(Example("")).columns.keys()
     return sorted(needs - (SUPPLIED - {"references"}) - supplied)
 
 

@@ -1,6 +1,5 @@
 """Show what a reward makes of given outputs."""
 
-import json
 from pathlib import Path
 from statistics import fmean
 
@@ -14,7 +13,7 @@ from morl.recipe.schema import Recipe
 from morl.scoring.rollouts import codec_for, score_texts
 from morl.stages import pipeline
 from morl.stages.inputs import metric_inputs, reward_of
-from morl.training.folders import atomically
+from morl.training.folders import write_rows
 
 
 def run(recipe: Recipe, source: Path, target: Path | None = None) -> None:
@@ -40,11 +39,9 @@ def run(recipe: Recipe, source: Path, target: Path | None = None) -> None:
     Console(width=None if console.is_terminal else 1000).print(table)
 
     if target:
-        with atomically(target) as draft, draft.open("w", encoding="utf-8") as file:
-            for row, example in enumerate(rows):
-                record = {"source": example.source, "output": outputs[row], "total": scores.total[row]}
-                record["metrics"] = {name: values[row] for name, values in scores.values.items()}
-                print(json.dumps(record, ensure_ascii=False), file=file)
+        metrics = ({name: values[row] for name, values in scores.values.items()} for row in range(len(rows)))
+        records = zip((row.source for row in rows), outputs, scores.total, metrics, strict=True)
+        write_rows(target, (dict(zip(("source", "output", "total", "metrics"), row, strict=True)) for row in records))
 
 
 def _cell(value: float, contribution: float) -> str:

@@ -1,11 +1,9 @@
 """A round of self-training: a teacher rewrites unpaired text, and a fresh model learns from the best of it."""
 
-import json
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from morl import data
 from morl.comparison.cache import Entry
@@ -22,7 +20,7 @@ from morl.scoring.rollouts import codec_for, score_texts
 from morl.stages import rerank, sft
 from morl.stages.inputs import metric_inputs, term_identity
 from morl.training import processes
-from morl.training.folders import StageFolder, flatten
+from morl.training.folders import StageFolder, flatten, write_rows
 
 log = logging.getLogger(__name__)
 
@@ -82,13 +80,11 @@ def run(recipe: Recipe, number: int, overwrite: bool = False) -> None:
         processes.on_main(partial(entry.write, kept))
     pairs = [replace(sources[row], references=(text,)) for row, text, _ in kept]
 
-    def save_pairs(target: Path) -> None:
-        with (target / PAIRS).open("w", encoding="utf-8") as file:
-            for row, text, total in kept:
-                record = {**sources[row].columns, "source": sources[row].source, "target": text, "total": total}
-                print(json.dumps(record, ensure_ascii=False, default=str), file=file)
-
-    sft.train(recipe, stage, pairs, save_pairs)
+    records = [
+        {**sources[row].columns, "source": sources[row].source, "target": text, "total": total}
+        for row, text, total in kept
+    ]
+    sft.train(recipe, stage, pairs, lambda target: write_rows(target / PAIRS, records))
 
 
 def _sources(recipe: Recipe) -> list[Example]:

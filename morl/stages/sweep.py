@@ -83,10 +83,10 @@ def plan(load: Loader, sweep: Sweep) -> dict[str, list[Recipe]]:
             for seed in range(trial.seed, trial.seed + (sweep.seeds if reseeded else 1))
         ]
         pipeline.check(runs[name][0], _stages(trial), overwrite=True)
-        for split in ("dev", "test") if sweep.choose else ("test",):
+        for split in () if base.styles else ("dev", "test") if sweep.choose else ("test",):
             if getattr(base.data, split) or not sweep.choose:
                 evaluate.check(_on(runs[name][0], split))
-    if sweep.choose:
+    if sweep.choose and not base.styles:  # Those are yet to write their data.
         _better(base, sweep.choose)
     return runs
 

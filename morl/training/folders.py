@@ -99,6 +99,12 @@ def atomically(path: Path) -> Iterator[Path]:
         remove(draft)
 
 
+def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    """As JSON Lines, whole or not at all."""
+    with atomically(path) as draft, draft.open("w", encoding="utf-8") as file:
+        file.writelines(f"{json.dumps(row, ensure_ascii=False, default=str)}\n" for row in rows)
+
+
 class StageFolder:
     """The folder of a training stage that is to be made from `settings`, in `steps` if more can be added later.
 

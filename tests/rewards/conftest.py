@@ -1,7 +1,4 @@
 import functools
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -41,34 +38,3 @@ def variant(tiny, tmp_path_factory):
         return str(folder)
 
     return build
-
-
-class Chat(BaseHTTPRequestHandler):
-    def do_POST(self):
-        prompt = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][0]["content"]
-        self.server.prompts.append(prompt)
-        self.server.authorization = self.headers["Authorization"]
-        status, body = 200, self.server.reply(prompt)
-        if isinstance(body, tuple):
-            status, body = body
-        else:
-            body = {"choices": [{"message": {"role": "assistant", "content": body}}]}
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Retry-After-Ms", "1")
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def server():
-    """A local chat API. Set `reply` to a function from a prompt to a text, or to (status, body)."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Chat) as running:
-        running.prompts, running.reply = [], str.upper
-        running.url = f"http://127.0.0.1:{running.server_port}/v1"
-        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
-        yield running
-        running.shutdown()

@@ -27,6 +27,8 @@ def metric(request, tiny, variant):
         "classifier": lambda: {"model": tiny("classifier"), "label": "formal"},
         "cloze": lambda: {"model": variant("roberta"), "labels": ["good", "bad"], "label": "good"},
         "reward_model": lambda: {"model": variant("chat_reward")},
+        "ranker": lambda: {"model": variant("reward"), "sentences": "all"},
+        "summary_match": lambda: {"model": tiny("bart"), "scorer": variant("roberta"), "tokens": 4},
         "perplexity": lambda: {"model": tiny("gpt2")},
         "log_likelihood": lambda: {"model": tiny("opt"), "per": "shorter"},
         "similarity": lambda: {"model": variant("roberta")},

@@ -1,0 +1,27 @@
+# morl run readable
+# A ranker learns reading levels from OneStopEnglish, and PPO makes bart-base write at an easier one.
+# docs/styles.md says where to get the data.
+output_dir: runs/readable
+data:
+  train: data/onestop/pairs.train.jsonl
+  dev: data/onestop/pairs.dev.jsonl
+  test: data/onestop/pairs.test.jsonl
+policy:
+  model: facebook/bart-base
+scorers:
+  difficulty:
+    {kind: ranker, model: distilbert/distilbert-base-uncased, data: data/onestop/train.jsonl,
+     epochs: 1, batch_size: 8, freeze_embeddings: true}
+sft: {epochs: 1, batch_size: 8, freeze_embeddings: true}
+reward_units: spread
+reward:
+  difficulty: {metric: ranker, model: "${output_dir}/scorers/difficulty", weight: -1}
+  meaning: {metric: similarity, at_least: sft - 0.02}
+  length: {metric: length_ratio, at_least: 0.85, at_most: 1.1}
+  repetition: {metric: repetition, at_most: 0.01}
+ppo: {steps: 60}
+evaluate:
+  rankings: data/onestop/test.jsonl
+  metrics:
+    grade: {metric: readability}
+    sari: {metric: sari}
