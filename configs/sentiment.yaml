@@ -13,12 +13,12 @@ scorers:
   sentiment:
     {kind: classifier, model: distilbert/distilbert-base-uncased, epochs: 1, batch_size: 32, freeze_embeddings: true,
      data: {path: data/yelp/unpaired.jsonl, columns: {label: source_style}}}
-sft: {epochs: 4, batch_size: 16, learning_rate: 5e-5, freeze_embeddings: true}
+sft: {epochs: 3, batch_size: 16, learning_rate: 1e-4, freeze_embeddings: true, reverse: [source_style, target_style]}
 reward:
   style: {metric: classifier, model: "${output_dir}/scorers/sentiment", label_column: target_style, output: probability}
-  overlap: {metric: chrf, at_least: 70}
+  overlap: {metric: chrf, at_least: 68}
   repetition: {metric: repetition, at_most: 0}
-ppo: {steps: 80, held_out: [accuracy]}
+ppo: {steps: 60, held_out: [accuracy]}
 evaluate:
   metrics:
     accuracy:

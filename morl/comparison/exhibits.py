@@ -5,7 +5,7 @@ from functools import partial
 from itertools import combinations
 
 import numpy as np
-from scipy.stats import rankdata
+from scipy.stats import pearsonr, rankdata
 
 from morl.comparison.results import Cell, Exhibit
 from morl.comparison.statistics import Measurement, Statistics, interval
@@ -23,7 +23,7 @@ def _cell(rows: Statistics, aggregate: Callable[[Statistics], float], resamples:
 def _correlation(rows: Statistics, ranks: bool) -> float:
     """0 if either column is constant."""
     columns = rankdata(rows, axis=0) if ranks else rows
-    return float(np.corrcoef(columns.T)[0, 1]) if np.ptp(columns, axis=0).all() else 0.0
+    return float(pearsonr(*columns.T).statistic) if np.ptp(columns, axis=0).all() else 0.0
 
 
 def correlations(values: Mapping[str, Sequence[float]], ratings: Sequence[float], resamples: int, seed: int) -> Exhibit:

@@ -77,7 +77,7 @@ def run(recipe: Recipe, overwrite: bool = False) -> None:
         summary = writing.tally(faults, "neutral versions")
     else:
         sources, faults, summary = [str(row.columns["neutral"]) for row in marked], [None] * len(marked), ""
-    random, pairs = Random(recipe.seed), defaultdict(list)
+    random, pairs = Random(recipe.seed), defaultdict[str, list[dict[str, str]]](list)
     for row, source, fault in zip(marked, sources, faults, strict=True):
         style = str(row.columns["label"])
         others = [
