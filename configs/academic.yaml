@@ -25,12 +25,12 @@ reward_units: spread
 reward:
   style: {metric: classifier, model: "${output_dir}/scorers/formality", label: formal, output: probability}
   fluency: {metric: log_likelihood, model: "${output_dir}/scorers/formal_lm", per: shorter}
-  meaning: {metric: similarity, at_least: sft - 0.06}
-  overlap: {metric: chrf, at_least: sft - 15}
+  meaning: {metric: similarity, at_least: sft - 0.08}
+  overlap: {metric: chrf, at_least: sft - 18}
   # With room to grow, the policy opens sentences with "For example,", which both scorers like.
   length: {metric: length_ratio, at_least: 0.93, at_most: 1.0}
   repetition: {metric: repetition, at_most: 0}
-ppo: {steps: 70, held_out: [judge]}
+ppo: {steps: 50, held_out: [judge]}
 evaluate:
   metrics:
     judge: {metric: classifier, model: "${output_dir}/scorers/judge", label: formal, output: accuracy}

@@ -16,7 +16,7 @@ scorers:
 sft: {epochs: 3, batch_size: 16, learning_rate: 1e-4, freeze_embeddings: true, reverse: [source_style, target_style]}
 reward:
   style: {metric: classifier, model: "${output_dir}/scorers/sentiment", label_column: target_style, output: probability}
-  overlap: {metric: chrf, at_least: 68}
+  overlap: {metric: chrf, at_least: 66}
   repetition: {metric: repetition, at_most: 0}
 ppo: {steps: 60, held_out: [accuracy]}
 evaluate:

@@ -18,7 +18,7 @@ Values = Mapping[str, Sequence[float]]
 # No row can make up for another at a limit such as `at_most: 0`, so this share of the rows may break one.
 STRAYS = 0.05
 # In spreads. Aimed at the limit itself, half of the policies would miss it.
-MARGIN = 0.1
+MARGIN = 0.3
 # A limit with no weight starts by charging this share of the weighted terms' spread for each spread of its own.
 FIRST_PRICE = 0.5
 LEAST, MOST = 0.2, 50.0

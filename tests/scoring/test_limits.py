@@ -44,7 +44,7 @@ def test_it_settles_where_greedy_outputs_meet_the_limit_though_samples_never_do(
         limits.follow({"limit": random.normal(level - 8, 10, 32)})
         if step % 10 == 0:
             limits.correct({"limit": random.normal(level, 10, 400)})
-    assert 49.5 < level < 53
+    assert 50 < level < 55
 
 
 def test_spread_leaves_out_differences_between_prompts_and_has_a_floor():
