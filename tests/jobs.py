@@ -37,6 +37,9 @@ def brevity(completions):
 def one_word(completions):
     return [-abs(len(text.split()) - 1) for text in completions]
 
+def nearly_one(completions):
+    return [1 - len(text) / 1e5 for text in completions]
+
 def none_for_one(completions):
     return [None if row == 2 else 0.0 for row in range(len(completions))]
 

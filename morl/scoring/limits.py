@@ -15,8 +15,8 @@ from rewards import Reward, Term
 
 Values = Mapping[str, Sequence[float]]
 
-# No row can make up for another at a limit such as `at_most: 0`, so this share of the rows may break one.
-STRAYS = 0.05
+# No row can make up for another at a limit such as `at_most: 0`, so this share of the rows may break that kind.
+STRAYS = 0.1
 # In spreads. Aimed at the limit itself, half of the policies would miss it.
 MARGIN = 0.3
 # A limit with no weight starts by charging this share of the weighted terms' spread for each spread of its own.
@@ -28,14 +28,14 @@ LEAD = 20
 
 
 def gap(term: Term, values: Sequence[float], spread: float) -> float:
-    """How far outputs are from meeting a limit, in spreads. At 0 or under, their mean or nearly all of them do."""
-    low, high = (
-        -math.inf if term.at_least is None else term.at_least,
-        math.inf if term.at_most is None else term.at_most,
-    )
+    """How far the outputs' mean is from meeting a limit, in spreads. At 0 or under, it is met."""
+    low = -math.inf if term.at_least is None else term.at_least
+    high = math.inf if term.at_most is None else term.at_most
     rows = np.asarray(values)
-    outside = ((rows < low) | (rows > high)).mean()
-    return float(min(max(low - rows.mean(), rows.mean() - high) / spread, (outside - STRAYS) / (2 * STRAYS)))
+    distance = float(max(low - rows.mean(), rows.mean() - high)) / spread
+    if ((low < rows) & (rows < high)).any():
+        return distance
+    return min(distance, float(((rows < low) | (rows > high)).mean()) / STRAYS - 1)
 
 
 def adaptive(recipe: Recipe) -> list[str]:

@@ -14,12 +14,13 @@ def multipliers(**limit):
     return Multipliers(recipe, recipe.load_reward(), {"goal": 3.0, "limit": 10.0}, {})
 
 
-def test_a_limit_is_met_by_the_mean_or_by_nearly_all_rows():
+def test_a_limit_is_met_by_the_mean_or_where_no_row_can_do_better_by_nearly_all_rows():
     term = rewards.Term(rewards.load("chrf"), at_least=50, at_most=70)
     assert gap(term, [30, 50], 10) == 1
     assert gap(term, [40, 80], 10) == -1
     never = rewards.Term(rewards.load("repetition"), at_most=0)
-    assert gap(never, [0.5] + [0] * 24, 0.01) < 0 < gap(never, [0.5] + [0] * 9, 0.01)
+    assert gap(never, [0.5] + [0] * 24, 0.01) < 0 < gap(never, [0.5] + [0] * 7, 0.01)
+    assert gap(rewards.Term(rewards.load("preservation"), at_least=0.99), [0.5] + [1] * 24, 0.01) > 0
 
 
 def test_a_limit_with_no_weight_starts_at_a_price_that_suits_its_units():

@@ -53,6 +53,14 @@ def test_a_limit_that_cannot_be_met_is_reported(copier, tmp_path, caplog):
     assert "The limit on impossible, at least 120, is NOT met" in caplog.text
 
 
+def test_a_limit_that_every_policy_misses_alike_does_not_choose_among_them(copier, tmp_path):
+    jobs.settings(tmp_path, copier)
+    terms = LONGER | {"near": {"metric": f"{tmp_path / 'mine.py'}:nearly_one", "at_least": 1.005, "weight": 1e-6}}
+    pipeline.run(recipe(tmp_path, copier, terms, steps=10))
+    assert length_of(tmp_path / "run/ppo") > length_of(copier) + 0.2
+    assert "NOT met" in (tmp_path / "run/ppo/summary.md").read_text()
+
+
 def test_multipliers_and_units_survive_a_resume(copier, tmp_path):
     terms = LONGER | {"cap": {"metric": "chrf", "at_least": "0.9 * references"}}
     for name, stops in {"whole": [10], "parts": [5, 10]}.items():

@@ -1,5 +1,6 @@
 """Which policy to export, when to give up, and what to tell the user of both."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from statistics import fmean
@@ -51,7 +52,8 @@ class Selection:
                 )
                 return False, logged
         gaps = self._limits.gaps(values)
-        shortfall = sum(max(gap, 0) for gap in gaps.values())
+        # In whole spreads. If all break a limit that the start broke too, noise must not choose among them.
+        shortfall = sum(math.ceil(max(gap, 0)) for gap in gaps.values())
         state["last"] = {"step": step, "broken": [name for name, gap in gaps.items() if gap > 0]}
         best = state["best_step"] is None or (-shortfall, merit) >= (-state.get("best_gap", 0), state["best_reward"])
         if best:
