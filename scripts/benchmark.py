@@ -102,7 +102,7 @@ def matrix_rate() -> float:
     """Operations a second, on large square products."""
     size = 2048 if processes.device().type == "cpu" else 8192
     square = torch.randn(size, size, dtype=DTYPES[PRECISION], device=processes.device())
-    return 2 * size**3 / min(timed(lambda: float((square @ square)[0, 0]))[0] for _ in range(6))
+    return 2 * size**3 / min(timed(lambda: float((square @ square)[0, 0]))[0] for _ in range(20))
 
 
 def spread(seconds: Sequence[float]) -> str:

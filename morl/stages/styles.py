@@ -1,4 +1,4 @@
-"""Pairs that teach a policy to take its style from examples, after the Subreddit paper (see docs/styles.md)."""
+"""Pairs that teach a policy to take its style from examples, after "Bubble up"."""
 
 import re
 from collections import defaultdict
