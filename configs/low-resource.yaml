@@ -18,10 +18,9 @@ sft: {epochs: 4, batch_size: 16, learning_rate: 5e-5, freeze_embeddings: true}
 reward:
   style:
     &style {metric: classifier, model: "${output_dir}/scorers/sentiment", label_column: target_style, output: probability}
-  overlap: {metric: chrf, at_least: 70}
+  overlap: {metric: chrf, at_least: 66}
   repetition: {metric: repetition, at_most: 0}
 evaluate:
-  baseline: baseline
   metrics:
     accuracy:
       {metric: classifier, model: distilbert/distilbert-base-uncased-finetuned-sst-2-english,
@@ -29,6 +28,7 @@ evaluate:
     bleu: {metric: bleu, against: references}
     similarity: {metric: similarity}
 sweep:
+  baseline: baseline
   variants:
     baseline: {policy.template: "{source}"}
     prompt: {}
@@ -42,4 +42,4 @@ sweep:
         balance: target_style
         product: {style: *style, overlap: {metric: bleu}, meaning: {metric: similarity}}
     style reward: {sft.reward_loss.weight: 0.5}
-    ppo: {ppo.steps: 80}
+    ppo: {ppo.steps: 60}

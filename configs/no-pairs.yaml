@@ -28,7 +28,7 @@ self_training:
 sft: {epochs: 2, batch_size: 16, learning_rate: 5e-5, freeze_embeddings: true}
 reward:
   style: *style
-  overlap: {metric: chrf, at_least: 70}
+  overlap: {metric: chrf, at_least: 66}
   repetition: {metric: repetition, at_most: 0}
 ppo: {steps: 40}
 evaluate:

@@ -18,7 +18,7 @@ reward:
   style: {metric: classifier, model: "${output_dir}/scorers/sentiment", label_column: target_style, output: probability}
   overlap: {metric: chrf, at_least: 66}
   repetition: {metric: repetition, at_most: 0}
-ppo: {steps: 60, held_out: [accuracy]}
+ppo: {steps: 100, held_out: [accuracy]}
 evaluate:
   metrics:
     accuracy:

@@ -191,6 +191,7 @@ def decoding(arguments: argparse.Namespace, rows: list[Example], _: Path) -> Non
     policy, sampling = Policy.load(arguments.policy), arguments.work == "sample"
     codec, family = policy.codec, AutoModelForSeq2SeqLM if policy.codec.seq2seq else AutoModelForCausalLM
     model = family.from_pretrained(arguments.policy, dtype=torch.float32).to(policy.network.device)
+    codec.tokenizer.pad_token_id = codec.pad
     requests = sorted((codec.request(row, 24 if sampling else None) for row in rows), key=lambda one: len(one.prompt))
     options = {"do_sample": True, "temperature": 5.0, "top_k": 0} if sampling else {}
 

@@ -40,9 +40,9 @@ def table(path, rows):
 @pytest.fixture
 def files(tiny, tmp_path):
     """What the examples name."""
-    for name in ("pairs.csv", "unpaired.csv"):
+    for name in ("pairs.csv", "unpaired.csv", "clean.csv"):
         table(tmp_path / name, PAIRS)
-    for name in ("draft.txt", "clean.txt", "paragraphs.txt"):
+    for name in ("draft.txt", "paragraphs.txt"):
         (tmp_path / name).write_text("we test\n")
     table(tmp_path / "ratings.csv", [{"source": "we", "output": "we"[:n], "rating": n} for n in (0, 1, 2)])
     ratings = [{"text": n, "rater": rater, "task": 1, "score": n, "seconds": 600} for rater in "ab" for n in (1, 5)]

@@ -116,6 +116,8 @@ class Sweep(Section):
     """Runs of each trial."""
     reseed: list[Literal["sft", "ppo"]] = ["sft", "ppo"]
     """The stages that differ between those runs. Scorers never do."""
+    baseline: str | None = None
+    """The trial that the others are tested against. By default the SFT policy that all go on from, or the input."""
     choose: str | None = None
     """A metric. Trials are compared on dev, and only the best by this goes on to test. Without it, all do."""
 

@@ -232,6 +232,10 @@ class Recipe(Section):
     hardware: Hardware = Hardware()
     deepspeed: DeepSpeed | None = None
 
+    @property
+    def needs_calibration(self) -> bool:
+        return self.reward_units == "spread" or any(spec.anchors for spec in self.reward.values())
+
     def load_reward(self) -> rewards.Reward:
         """For a reward that needs no calibration."""
         return rewards.Reward({name: spec.term() for name, spec in self.reward.items()})

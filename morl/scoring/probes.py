@@ -1,7 +1,8 @@
 """Bad rewrites that a reward should not prefer, made from good ones. The wording is English."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from morl.data import Example
 
@@ -38,10 +39,13 @@ def repeating(text: str) -> str:
 
 def unrelated(rows: Sequence[Example], good: Sequence[str], index: int) -> str | None:
     """A distant row's rewrite: if there is one, from a row that asks for the same style."""
-    others = [(index + len(rows) // 2 + step) % len(rows) for step in range(len(rows))]
-    others = [other for other in others if rows[other].source != rows[index].source]
-    alike = [other for other in others if rows[other].columns == rows[index].columns]
-    return next((good[other] for other in alike or others), None)
+
+    def others() -> Iterator[int]:
+        order = ((index + len(rows) // 2 + step) % len(rows) for step in range(min(len(rows), 1000)))
+        return (other for other in order if rows[other].source != rows[index].source)
+
+    alike = (other for other in others() if rows[other].columns == rows[index].columns)
+    return next((good[other] for other in chain(alike, others())), None)
 
 
 def negated(text: str) -> str:

@@ -25,8 +25,13 @@ VERDICTS = {"beats": "BEATS IT, from {}", "ties": "not told apart", "loses": "lo
 def run(recipe: Recipe, rows: int = 128) -> None:
     """Print how each probe fares, and write that to `output_dir/audit.json`. It is an error if one wins."""
     spreads = bool(limits.adaptive(recipe))
+    if not (recipe.data.prompts or recipe.data.train):
+        prompts = recipe.data.dev or recipe.data.test
+        recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"prompts": prompts})})
     pipeline.prepare_reward(recipe, policy=spreads)
     survey = survey_of(recipe)
+    if not all(row.references for row in survey.rows):
+        pipeline.prepare_reward(recipe, policy=True)
     calibration = survey.calibrate(spreads)
     multipliers = limits.Multipliers(recipe, calibrated(recipe, calibration), calibration["spreads"], {})
     examples, good = audit_rows(survey, rows)

@@ -213,7 +213,9 @@ def _searched(recipe: Recipe, method: Recipe, examples: Sequence[Example]) -> li
     inputs = [(example.source, example.references, example.columns) for example in examples]
     code = [cache.code_of(package) for package in (morl.policy, morl.scoring, rewards)]
     # Relative limits and units are measured on these.
-    measured = flatten({"data": method.data, "start": fingerprint(method.ppo_start)}) if method.reward else {}
+    measured = (
+        flatten({"data": method.data, "start": fingerprint(method.ppo_start)}) if method.needs_calibration else {}
+    )
     return _cached(recipe, [rerank.identity(method, model), decoding.model_dump(), measured, code, inputs], search)
 
 

@@ -57,7 +57,7 @@ def term_identity(spec: TermSpec, adaptive: bool = False) -> dict[str, Any]:
 def prompts_of(recipe: Recipe) -> DataSpec:
     if spec := recipe.data.prompts or recipe.data.train:
         return spec
-    raise MorlError("ppo needs inputs: set data.prompts or data.train")
+    raise MorlError("ppo and its reward need inputs: set data.prompts or data.train")
 
 
 def ppo_rows(recipe: Recipe, codec: Codec | None) -> tuple[list[Example], list[Example]]:
@@ -81,7 +81,7 @@ def survey_of(recipe: Recipe) -> Survey:
 
 def reward_of(recipe: Recipe) -> Reward:
     """With numbers for its relative limits and its units."""
-    if recipe.reward_units == "spread" or any(spec.anchors for spec in recipe.reward.values()):
+    if recipe.needs_calibration:
         return calibrated(recipe, survey_of(recipe).calibrate())
     return recipe.load_reward()
 

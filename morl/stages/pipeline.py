@@ -71,7 +71,8 @@ def check(recipe: Recipe, wanted: Collection[str], overwrite: bool = False) -> N
             stage.folder(*arguments).check()
     if "evaluate" in wanted:
         # A policy that another recipe made must not be reported as this one's.
-        for stage, arguments in _policies(recipe, [name for name in TRAINING if name in stages_of(recipe)]):
+        begun = [name for name in TRAINING if name in stages_of(recipe) and (recipe.output_dir / name).exists()]
+        for stage, arguments in _policies(recipe, begun):
             if (stage, arguments) not in stages:
                 stage.folder(*arguments).check()
 

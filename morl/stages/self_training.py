@@ -58,7 +58,7 @@ def check(recipe: Recipe, number: int) -> None:
     if not (settings.product or recipe.reward):
         raise MorlError("self_training needs something to rank pairs by: its own product, or a reward section")
     ranks_by_reward = not settings.product or (recipe.rerank and not rerank.by_paper(recipe))
-    if ranks_by_reward and (recipe.reward_units == "spread" or any(spec.anchors for spec in recipe.reward.values())):
+    if ranks_by_reward and recipe.needs_calibration:
         raise MorlError(
             "the reward is measured on the policy that self_training makes, so it cannot rank that policy's pairs. "
             "Set self_training.product and rerank.by=paper, or give its limits and weights in plain numbers"

@@ -6,6 +6,7 @@ from random import Random
 
 import rewards
 from morl import data
+from morl.comparison.results import groups
 from morl.data import Example
 from morl.errors import MorlError, suggest
 from morl.policy.template import EXAMPLES, shown
@@ -78,18 +79,13 @@ def run(recipe: Recipe, overwrite: bool = False) -> None:
     else:
         sources, faults, summary = [str(row.columns["neutral"]) for row in marked], [None] * len(marked), ""
     random, pairs = Random(recipe.seed), defaultdict[str, list[dict[str, str]]](list)
-    for row, source, fault in zip(marked, sources, faults, strict=True):
-        style = str(row.columns["label"])
-        others = [
-            other.source for other in marked if other.columns["label"] == row.columns["label"] and other is not row
-        ]
-        pair = {
-            "source": source,
-            "target": row.source,
-            "style": style,
-            "examples": shown(random.sample(others, EXAMPLES)),
-        }
-        pairs["test" if style in settings.held_out else "train"] += [pair] * (not fault and bool(source.strip()))
+    for style, indices in groups(marked, "label").items():
+        for index in indices.tolist():
+            others = [indices[place] for place in random.sample(range(len(indices)), EXAMPLES + 1)]
+            examples = shown([marked[other].source for other in others if other != index][:EXAMPLES])
+            pair = {"source": sources[index], "target": marked[index].source, "style": style, "examples": examples}
+            usable = not faults[index] and bool(sources[index].strip())
+            pairs["test" if style in settings.held_out else "train"] += [pair] * usable
 
     def publish() -> None:
         texts = {"marked": marked, "rest": rest}

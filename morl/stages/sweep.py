@@ -86,6 +86,8 @@ def plan(load: Loader, sweep: Sweep) -> dict[str, list[Recipe]]:
         for split in () if base.styles else ("dev", "test") if sweep.choose else ("test",):
             if getattr(base.data, split) or not sweep.choose:
                 evaluate.check(_on(runs[name][0], split))
+    if sweep.baseline not in (None, *runs):
+        raise MorlError(f"sweep.baseline: {sweep.baseline!r} is not one of the trials, {', '.join(runs)}")
     if sweep.choose and not base.styles:  # Those are yet to write their data.
         _better(base, sweep.choose)
     return runs
@@ -103,14 +105,14 @@ def run(load: Loader, sweep: Sweep, folder_name: str = "sweep", overwrite: bool 
             pipeline.run(recipe, _stages(recipe), overwrite, donors)
     with pipeline.locked(base):
         if sweep.choose:
-            values = evaluate.run(_on(base, "dev"), _systems(base, runs), folder / "dev")
+            values = evaluate.run(_on(base, "dev", sweep.baseline), _systems(base, runs), folder / "dev")
             sign = _better(base, sweep.choose)
             best = max(runs, key=lambda name: sign * values[name][sweep.choose or ""])
             log.info(f"The best {sweep.choose} on dev is from {best}, in {runs[best][0].output_dir}.")
             processes.on_main(lambda: _record(folder, best, trials(sweep, base.seed)[best], runs[best]))
-            runs = {best: runs[best]}
+            runs = {name: recipes for name, recipes in runs.items() if name in (sweep.baseline, best)}
         if base.data.test:
-            evaluate.run(base, _systems(base, runs), folder / "test")
+            evaluate.run(_on(base, "test", sweep.baseline), _systems(base, runs), folder / "test")
 
 
 def _stages(recipe: Recipe) -> list[str]:
@@ -120,8 +122,11 @@ def _stages(recipe: Recipe) -> list[str]:
     return [*training, pipeline.REWARD] if recipe.rerank else training
 
 
-def _on(recipe: Recipe, split: str) -> Recipe:
-    return recipe.model_copy(update={"data": recipe.data.model_copy(update={"test": getattr(recipe.data, split)})})
+def _on(recipe: Recipe, split: str, baseline: str | None = None) -> Recipe:
+    """The recipe with this split as its test data. Its own baseline is no row of a sweep's table."""
+    data = recipe.data.model_copy(update={"test": getattr(recipe.data, split)})
+    settings = lineup.settings_of(recipe).model_copy(update={"baseline": baseline})
+    return recipe.model_copy(update={"data": data, "evaluate": settings})
 
 
 def _better(recipe: Recipe, name: str) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 AVAILABLE = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
@@ -60,11 +61,20 @@ class Transposed(Conv1D):
         return linear(rows, self.weight.T, self.bias) if _pays(rows, self.weight.T) else super().forward(rows)
 
 
+class Gelu(NewGELUActivation):
+    """GPT-2's activation in one kernel, not eight."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return nn.functional.gelu(rows, approximate="tanh")
+
+
 def quicken(model: Any) -> Any:
     """Have a model's plain layers use `linear`. Its weights and their names stay as they are."""
     for layer in model.modules():
         if type(layer) is nn.Linear:
             layer.__class__ = Linear
+        elif type(layer) is NewGELUActivation:
+            layer.__class__ = Gelu
         elif type(layer) is Conv1D:
             layer.__class__ = Transposed
             if not layer.weight.requires_grad:

@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from rewards.neural.linear import quicken
@@ -23,3 +24,8 @@ def test_quickened_layers_give_the_same_outputs_and_gradients(kind, shape):
     trained = lambda layer: [weight for weight in layer.parameters() if weight.requires_grad]  # noqa: E731
     gradients = (torch.autograd.grad(m(rows).sin().sum(), [rows, *trained(m)]) for m in (quick, plain))
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
+
+
+def test_so_does_the_activation():
+    rows = torch.linspace(-6, 6, 99)
+    torch.testing.assert_close(quicken(NewGELUActivation())(rows), NewGELUActivation()(rows))

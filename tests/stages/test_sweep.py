@@ -65,7 +65,11 @@ def test_an_ablation_shares_stages_and_resumes(tiny, tmp_path):
 
 def test_prompts_are_swept_with_no_training(tiny, tmp_path):
     load = loader(tmp_path, tiny("gpt2"), reward="brevity", prompt={"template": "{open}{source}{close}{open}"})
-    sweep.run(load, Sweep(values={"prompt.delimiter": ["round", "quotes"]}, choose="overlap"))
+    sweep.run(
+        load,
+        Sweep(values={"prompt.delimiter": ["round", "quotes"]}, choose="overlap", baseline="prompt.delimiter=round"),
+    )
+    assert table(tmp_path / "run/sweep/test")["prompt.delimiter=round"]["mine"]["p_value"] == 1
     dev = table(tmp_path / "run/sweep/dev")
     assert dev["prompt.delimiter=round"]["mine"]["value"] != dev["prompt.delimiter=quotes"]["mine"]["value"]
 
