@@ -30,7 +30,7 @@ reward:
   # With room to grow, the policy opens sentences with "For example,", which both scorers like.
   length: {metric: length_ratio, at_least: 0.93, at_most: 1.0}
   repetition: {metric: repetition, at_most: 0}
-ppo: {steps: 60, held_out: [judge]}
+ppo: {steps: 80, held_out: [judge]}
 evaluate:
   metrics:
     judge: {metric: classifier, model: "${output_dir}/scorers/judge", label: formal, output: accuracy}
