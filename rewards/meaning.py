@@ -121,7 +121,7 @@ def summary_match(
         summaries = summarise(checkpoint, [text for pair in pairs for text in pair], prefix, tokens)
         return match(sources=summaries[::2], completions=summaries[1::2])
 
-    return best_match(against, score, bounds=(0, 1), model=model, verify=verify)
+    return best_match(against, score, bounds=(0, 1), model=model, other_models=(scorer,), verify=verify)
 
 
 def _directed(pairs: list[Pair], direction: Direction) -> list[Pair]:

@@ -97,7 +97,7 @@ def reward_model(model: str, context: Literal["sources", "prompts", "none"] = "s
         items = list(zip(*(batch[column] for column in columns), strict=True))
         return class_logits(checkpoint, items, as_chat=context != "none" and bool(checkpoint.tokenizer.chat_template))
 
-    return Metric(measure, set(columns), bounds=REWARD_BOUNDS, model=model, verify=verify)
+    return Metric(measure, set(columns), bounds=REWARD_BOUNDS, model=model, verify=verify, is_log=True)
 
 
 def ranker(

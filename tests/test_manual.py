@@ -86,7 +86,8 @@ def test_the_recipe_sections(morl, tiny, tmp_path, files, example):
     [
         ("sentiment", "run", "ppo.steps=1"),
         ("rerank", "run", "prompt.model={t5} prompt.examples.limit=1 rerank.by=paper"),
-        ("no-pairs", "sweep --dry-run", "sweep.seeds=2 self_training.product.meaning.model={encoder}"),
+        ("low-resource", "sweep --dry-run", "sweep.variants.augmented=null"),
+        ("no-pairs", "sweep --dry-run", "sweep.seeds=2"),
     ],
 )
 def test_the_yelp_recipes(morl, tiny, tmp_path, name, command, more):
@@ -96,12 +97,11 @@ def test_the_yelp_recipes(morl, tiny, tmp_path, name, command, more):
     for split in ("train", "dev", "test", "unpaired"):
         jobs.write_rows(tmp_path / f"data/yelp/{split}.jsonl", rows)
     text = (bundled_folder() / f"{name}.yaml").read_text().replace("${recipe_dir}", str(bundled_folder()))
+    text = text.replace("{metric: similarity}", f"{{metric: similarity, model: {tiny('encoder')}}}")
     for model, kind in STAND_INS.items():
         text = text.replace(model, tiny(kind))
     (tmp_path / "recipe.yaml").write_text(
         text.replace("label_column: target_style, output: acc", "label: formal, output: acc")
     )
-    status, _, error = morl(
-        *command.split(), "recipe.yaml", *more.format(t5=tiny("t5"), encoder=tiny("encoder")).split()
-    )
+    status, _, error = morl(*command.split(), "recipe.yaml", *more.format(t5=tiny("t5")).split())
     assert status == 0, error

@@ -107,7 +107,7 @@ def test_a_template_in_an_override_stays_text(load, template):
         ("seed: !!python/name:os.sep", [], "tags are not supported"),
         ("ppo: &a {lora: *a}", [], "contains itself"),
         ("data: {test: '${outputdir}/a'}", [], "data.test: .*Did you mean 'output_dir'"),
-        (RECIPE, ["pop.steps=1"], "r.yaml, override: pop: .*Did you mean 'ppo'"),
+        (RECIPE, ["ppoo.steps=1"], "r.yaml, override: ppoo: .*Did you mean 'ppo'"),
         (RECIPE, ["ppo.learning_rate=-1"], "override: ppo.learning_rate: should be greater than 0"),
         (RECIPE, ["reward.stlye=null"], "reward.stlye: .*Did you mean 'style'"),
         (RECIPE, ["ppo.steps"], "'ppo.steps' must look like"),

@@ -57,7 +57,7 @@ def label(arguments: Namespace) -> None:
     print(f"Rejected {len(found.rejected):,} of {found.tasks.total():,} tasks.")
     for (rater, task), faults in found.rejected.items():
         print(f"    {rater!r} on {task!r}: {', '.join(faults)}")
-    if not any(map(ratings.is_gold, rows)):
+    if all(ratings.gold(row) is None for row in rows):
         print("No row has a gold score, so no task was checked against one.")
     if blocked := found.blocked():
         print(f"The paper would block {', '.join(map(repr, blocked))}.")
@@ -76,7 +76,7 @@ def stats(arguments: Namespace) -> None:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     vocabularies: dict[str, set[str]] = defaultdict(set)
     for row in data.stream(arguments.file):
-        kind = " ".join(str(row.columns.get("label") or "").split())
+        kind = "" if row.columns.get("label") is None else " ".join(str(row.columns["label"]).split())
         sides = [("sources" if row.references else "texts", row.source), *(("references", r) for r in row.references)]
         for side, text in sides:
             name, distance = f"{kind} {side}".strip(), Levenshtein.distance(row.source, text)

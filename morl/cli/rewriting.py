@@ -75,7 +75,7 @@ def _decoding(given: dict[str, Any]) -> Decoding:
 
 def _prompting(given: dict[str, Any]) -> Prompting | None:
     options = {name: given[name] for name in Prompting.model_fields if name in given}
-    if options.keys() <= {"template"}:
+    if options.keys() <= {"template"} and "{open}" not in options.get("template", ""):
         return None
     if ("source_style" in options) != ("target_style" in options):
         options.setdefault("form", "vanilla" if "target_style" in options else "negation-v1")

@@ -122,7 +122,7 @@ class Columns:
 
         rest = [n for n in free if n != source and n not in own and fold(n) != "source"]
         others = {ours: theirs[0] for ours, theirs in mapped.items()}
-        for ours in (*self._needs, "label", "output", "gold"):
+        for ours in (*self._needs, "label", "output"):
             if ours not in others and (theirs := _find(origin, ours, rest)):
                 others[ours] = theirs
         used = set(others.values())

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import pvariance
 
+from morl.data.columns import fold
 from morl.data.example import Example
 from morl.errors import MorlError
 
@@ -37,15 +38,17 @@ def number(row: Example, column: str) -> float:
     return value
 
 
-def is_gold(row: Example) -> bool:
-    return row.columns.get("gold") is not None and bool(str(row.columns["gold"]).strip())
+def gold(row: Example) -> float | None:
+    """A test item's true score."""
+    name = next((name for name in row.columns if fold(name) == "gold"), "")
+    return None if row.columns.get(name) is None or not str(row.columns[name]).strip() else number(row, name)
 
 
 def faults(task: Sequence[Example], rules: Rules) -> list[str]:
     """Why one rater's work on one task is rejected, if it is."""
     if len(times := {number(row, "seconds") for row in task}) > 1:
         raise MorlError(f"{task[0].origin}: 'seconds' is the time of the whole task, and differs between its rows.")
-    gap = sum(abs(number(row, "score") - number(row, "gold")) for row in task if is_gold(row))
+    gap = sum(abs(number(row, "score") - true) for row in task if (true := gold(row)) is not None)
     passed = {
         "too fast": times.pop() > rules.seconds,
         "too uniform": pvariance([number(row, "score") for row in task]) > rules.variance,
@@ -86,7 +89,7 @@ class Corpus:
         rejected = {key: found for key, task in tasks.items() if (found := faults(task, rules))}
         scores: dict[str, dict[str, float]] = defaultdict(dict)
         for (rater, name), task in tasks.items():
-            for row in (row for row in task if not is_gold(row)):
+            for row in (row for row in task if gold(row) is None):
                 given = scores[row.source.strip()]
                 if (rater, name) not in rejected:  # A rater who met a text twice still has one vote.
                     given.setdefault(rater, number(row, "score"))

@@ -51,6 +51,13 @@ class Prompter:
         gap = "" if self._delimiters.opening or prompt[-1].isspace() else "\n" if self._one.endswith("}") else " "
         return f"{prompt}{gap}{pair.references[0]}{self._delimiters.closing.strip()}{_BETWEEN_EXAMPLES}"
 
+    def rewrite_in(self, reply: str, source: str) -> str:
+        """An API's reply without the delimiters, which it may have given one or both of."""
+        if not (opening := self._delimiters.opening):
+            return reply
+        text = reply.strip() if source.startswith(opening) else reply.strip().removeprefix(opening)
+        return self._delimiters.inside(text, source) or text
+
     def load(self, model: str, trust_remote_code: bool = False) -> Policy:
         policy = Policy.load(model, self.template, "", trust_remote_code)
         policy.codec.delimit(self._delimiters)

@@ -217,7 +217,8 @@ class _Draft:
         if isinstance(folder, int | float):
             folder = self.settings["output_dir"] = self.written["output_dir",]
         variables["output_dir"] = str(expand(folder, ("output_dir",)))
-        self.settings = expand(self.settings, ())
+        # A sweep's settings are expanded in each trial, which has an output_dir of its own.
+        self.settings = {key: item if key == "sweep" else expand(item, (key,)) for key, item in self.settings.items()}
 
     def validate(self) -> Recipe:
         while True:

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 import rewards
 from morl.data import DataSpec
+from morl.errors import suggest
 from morl.recipe.evaluation import Evaluate
 from morl.recipe.methods import Augment, Prompting, Rerank, RewardLoss, SelfTraining, Sweep
 from morl.recipe.sections import Fraction, Lora, Optimisation, Section
@@ -231,6 +232,16 @@ class Recipe(Section):
     sweep: Sweep | None = None
     hardware: Hardware = Hardware()
     deepspeed: DeepSpeed | None = None
+
+    @model_validator(mode="after")
+    def _held_out_metrics_exist(self) -> Self:
+        known = self.evaluate.metrics if self.evaluate else {}
+        for name in self.ppo.held_out if self.ppo else []:
+            if name not in known or not self.data.dev:
+                raise ValueError(
+                    f"ppo.held_out needs data.dev, and {name!r} in evaluate.metrics.{suggest(name, known)}"
+                )
+        return self
 
     @property
     def needs_calibration(self) -> bool:

@@ -29,7 +29,7 @@ def run(recipe: Recipe, rows: int = 128) -> None:
         prompts = recipe.data.dev or recipe.data.test
         recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"prompts": prompts})})
     pipeline.prepare_reward(recipe, policy=spreads)
-    survey = survey_of(recipe)
+    survey = survey_of(recipe, spreads)
     if not all(row.references for row in survey.rows):
         pipeline.prepare_reward(recipe, policy=True)
     calibration = survey.calibrate(spreads)

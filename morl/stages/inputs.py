@@ -12,7 +12,6 @@ from morl.policy import Policy, template
 from morl.policy.codec import Codec
 from morl.recipe.schema import Recipe
 from morl.recipe.terms import TermSpec
-from morl.scoring import limits
 from morl.scoring.calibration import Survey, calibrated, evenly, needs_policy
 from morl.training.folders import fingerprint
 from rewards import Reward
@@ -51,7 +50,8 @@ def term_identity(spec: TermSpec, adaptive: bool = False) -> dict[str, Any]:
     """What decides a term's values: a model by its content, and a function by its source."""
     metric = spec.load()
     known = {"model": fingerprint(metric.model)} if metric.model else {"metric": metric.signature}
-    return dict(spec) | known | {"device": None, "weight": spec.weight if adaptive else spec.strength}
+    others = {"other_models": " ".join(map(fingerprint, metric.other_models)) or None}
+    return dict(spec) | known | others | {"device": None, "weight": spec.weight if adaptive else spec.strength}
 
 
 def prompts_of(recipe: Recipe) -> DataSpec:
@@ -70,10 +70,10 @@ def ppo_rows(recipe: Recipe, codec: Codec | None) -> tuple[list[Example], list[E
     return data.read(prompts_of(recipe), **metric_inputs(needs if dev else needs | on_dev)), dev
 
 
-def survey_of(recipe: Recipe) -> Survey:
+def survey_of(recipe: Recipe, spreads: bool = False) -> Survey:
     """Of the rows and the policy that PPO would start with."""
     policy = cache(lambda: Policy.load(recipe.ppo_start, **recipe.policy.options))
-    if not (needs_policy(recipe) or limits.adaptive(recipe)):
+    if not (needs_policy(recipe) or spreads):
         return Survey(recipe, policy, *ppo_rows(recipe, None))
     codec = policy().codec
     return Survey(recipe, policy, *(list(filter(codec.fits, rows)) for rows in ppo_rows(recipe, codec)))

@@ -91,7 +91,7 @@ def run(
     def make(stage: ModuleType, arguments: tuple[Any, ...]) -> None:
         folder = stage.folder(*arguments)
         twins = [donor / folder.path.relative_to(recipe.output_dir) for donor in donors]
-        processes.on_main(partial(folder.adopt, twins))
+        processes.on_main(partial(folder.adopt, twins, overwrite))
         if processes.on_main(partial(_is_current, folder)):
             log.info(f"{folder.path} is finished, and is kept.")
             return
@@ -165,7 +165,7 @@ def _policies(recipe: Recipe, wanted: Collection[str]) -> list[Stage]:
 
 def _save_recipe(recipe: Recipe) -> None:
     with atomically(recipe.output_dir / "resolved.yaml") as draft:
-        draft.write_text(dump_recipe(recipe), encoding="utf-8")
+        draft.write_text(dump_recipe(ppo.resolved(recipe)), encoding="utf-8")
 
 
 @contextmanager

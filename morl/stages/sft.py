@@ -43,6 +43,10 @@ def reward_terms(recipe: Recipe) -> dict[str, TermSpec]:
     weighted = [name for name, spec in recipe.reward.items() if spec.strength and not spec.is_limit]
     if not (names := recipe.sft.reward_loss.terms or weighted):
         raise MorlError("sft.reward_loss needs a reward section with a weighted term")
+    if len(names) > 1 and recipe.reward_units == "spread":
+        raise MorlError(
+            "sft.reward_loss.terms: name one term. Spread units are measured after SFT, so cannot weigh more"
+        )
     for name in names:
         if name not in recipe.reward or recipe.reward[name].anchors:
             raise MorlError(

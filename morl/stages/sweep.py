@@ -71,6 +71,13 @@ def plan(load: Loader, sweep: Sweep) -> dict[str, list[Recipe]]:
         digest = hashlib.sha256(json.dumps(sorted(overrides)).encode()).hexdigest()[:8]
         folder = base.output_dir / "trials" / f"{re.sub(r'[^A-Za-z0-9.=-]+', '_', name)[:80]}-{digest}"
         trial = load(overrides)
+        judged = [(one.evaluate, one.data.test) for one in (trial, base)]
+        untrained = lineup.final(trial) == trial.policy.model and trial.policy.options != base.policy.options
+        if judged[0] != judged[1] or untrained:
+            raise MorlError(
+                f"sweep: {name} would change nothing. All trials share the recipe's evaluate section and data.test, "
+                "and an untrained model's template is swept as prompt.template"
+            )
         reseeded = [stage for stage in sweep.reseed if getattr(trial, stage)]
         runs[name] = [
             load(
@@ -105,14 +112,14 @@ def run(load: Loader, sweep: Sweep, folder_name: str = "sweep", overwrite: bool 
             pipeline.run(recipe, _stages(recipe), overwrite, donors)
     with pipeline.locked(base):
         if sweep.choose:
-            values = evaluate.run(_on(base, "dev", sweep.baseline), _systems(base, runs), folder / "dev")
+            values = evaluate.run(_on(base, "dev", sweep.baseline), _systems(runs), folder / "dev")
             sign = _better(base, sweep.choose)
             best = max(runs, key=lambda name: sign * values[name][sweep.choose or ""])
             log.info(f"The best {sweep.choose} on dev is from {best}, in {runs[best][0].output_dir}.")
             processes.on_main(lambda: _record(folder, best, trials(sweep, base.seed)[best], runs[best]))
             runs = {name: recipes for name, recipes in runs.items() if name in (sweep.baseline, best)}
         if base.data.test:
-            evaluate.run(_on(base, "test", sweep.baseline), _systems(base, runs), folder / "test")
+            evaluate.run(_on(base, "test", sweep.baseline), lineup.listed(base) | _systems(runs), folder / "test")
 
 
 def _stages(recipe: Recipe) -> list[str]:
@@ -125,7 +132,9 @@ def _stages(recipe: Recipe) -> list[str]:
 def _on(recipe: Recipe, split: str, baseline: str | None = None) -> Recipe:
     """The recipe with this split as its test data. Its own baseline is no row of a sweep's table."""
     data = recipe.data.model_copy(update={"test": getattr(recipe.data, split)})
-    settings = lineup.settings_of(recipe).model_copy(update={"baseline": baseline})
+    # Files of outputs are for the test rows.
+    changes: dict[str, Any] = {"baseline": baseline} | ({"systems": {}} if split == "dev" else {})
+    settings = lineup.settings_of(recipe).model_copy(update=changes)
     return recipe.model_copy(update={"data": data, "evaluate": settings})
 
 
@@ -140,14 +149,14 @@ def _better(recipe: Recipe, name: str) -> int:
     return 1 if higher else -1
 
 
-def _systems(base: Recipe, runs: dict[str, list[Recipe]]) -> dict[str, list[lineup.Origin]]:
-    """What each trial ends with, after the recipe's other systems, and the SFT policy if all trials go on from it."""
+def _systems(runs: dict[str, list[Recipe]]) -> dict[str, list[lineup.Origin]]:
+    """What each trial ends with, after the SFT policy if all trials go on from it."""
     systems = {name: [lineup.final(recipe) for recipe in recipes] for name, recipes in runs.items()}
     if all(recipe.sft and recipe.ppo and not recipe.self_training for recipes in runs.values() for recipe in recipes):
         starts = [{fingerprint(recipe.ppo_start): recipe.ppo_start for recipe in recipes} for recipes in runs.values()]
         if all(start.keys() == starts[0].keys() for start in starts):
             systems = {"sft": list[lineup.Origin](starts[0].values())} | systems
-    return lineup.listed(base) | systems
+    return systems
 
 
 def _record(folder: Path, name: str, settings: dict[str, Any], recipes: Sequence[Recipe]) -> None:

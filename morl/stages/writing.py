@@ -43,6 +43,7 @@ def write(writer: Writer, usual: str, rows: Sequence[Example], cache: Path) -> l
         replies = processes.on_main(
             lambda: endpoint.complete([template.render(prompter.template, row) for row in rows])
         )
+        replies = [prompter.rewrite_in(reply, row.source) for reply, row in zip(replies, rows, strict=True)]
     else:
         trained = provenance.read(writer.model).template is not None
         policy = Policy.load(writer.model, writer.template) if trained else prompter.load(writer.model)

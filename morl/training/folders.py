@@ -124,7 +124,8 @@ class StageFolder:
         return read_versioned(self.path / RECORD, RECORD_VERSION) if (self.path / RECORD).exists() else {}
 
     def _write_record(self, finished: int | None, stopped: bool = False) -> None:
-        record = {"version": self.version, "finished": finished, "stopped": stopped, "settings": self.settings}
+        record = {"version": self.version, "finished": finished, "settings": self.settings}
+        record |= {"may_stop": self._may_stop, "stopped": stopped}
         with atomically(self.path / RECORD) as draft:
             draft.write_text(json.dumps(record, indent=2))
 
@@ -151,6 +152,8 @@ class StageFolder:
         if not (progress := self._progress()):
             return []
         before, now = self._record()["settings"], self.settings
+        if self.version == 1:  # It did not record these.
+            before = {key: value for key, value in now.items() if key.endswith(".other_models")} | before
         changes = [
             f"the content of {key} has changed"
             if "sha256:" in f"{before.get(key)}{now.get(key)}"
@@ -171,15 +174,19 @@ class StageFolder:
                 "Set another output_dir, or train with --overwrite to start it afresh"
             )
 
-    def claim(self, overwrite: bool) -> bool:
-        """Make the folder ready to train in. False if its work is done already."""
-        if not self._record() and any(not path.name.startswith(".") for path in self.path.glob("*")):
-            raise MorlError(f"{self.path} holds files that MORL did not write. Move them, or set another output_dir")
-        if overwrite and self.changes():
+    def _discard_if_changed(self) -> None:
+        if self.changes():
             # Renamed first, so that a crash leaves no half of the old work to resume from.
             remove(draft_of(self.path))
             self.path.rename(draft_of(self.path))
             remove(draft_of(self.path))
+
+    def claim(self, overwrite: bool) -> bool:
+        """Make the folder ready to train in. False if its work is done already."""
+        if not self._record() and any(not path.name.startswith(".") for path in self.path.glob("*")):
+            raise MorlError(f"{self.path} holds files that MORL did not write. Move them, or set another output_dir")
+        if overwrite:
+            self._discard_if_changed()
         self.check()
         if self.finished:
             return False
@@ -199,11 +206,15 @@ class StageFolder:
             (self.path / SUMMARY).write_text(f"{summary}\n", encoding="utf-8")
         self._write_record(steps, stopped=steps < (self.steps or 0))
 
-    def adopt(self, others: Iterable[Path]) -> None:
+    def adopt(self, others: Iterable[Path], overwrite: bool) -> None:
         """If nothing is here yet, take the same work from another run that has finished it."""
         for other in others:
             twin = StageFolder(other, self.settings, self.steps, self._may_stop)
-            if not self.path.exists() and twin.finished and not twin.changes():
+            if not (twin.finished and twin._record().get("may_stop", False) == self._may_stop) or twin.changes():
+                continue
+            if overwrite:
+                self._discard_if_changed()
+            if not self.path.exists():
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 with atomically(self.path) as draft:
                     shutil.copytree(other, draft, ignore=lambda *_: [self.work.name], copy_function=_link_or_copy)

@@ -69,7 +69,7 @@ def test_long_text_is_read_to_its_end(metric):
             metric(**batch(["", "good", LONG[1]], TEXTS[:3]))
         return
     assert np.isfinite(metric(**batch([*LONG, "good", LONG[0]], [LONG[1], "good", LONG[0], LONG[0]]))).all()
-    if metric.model:
+    if metric.model and metric.name != "summary_match":  # A random model summarises all texts alike.
         first, second = metric(**batch([LONG[0] + "we test the data", LONG[0] + "we test bad data"], [LONG[0]] * 2))
         assert first != second
 

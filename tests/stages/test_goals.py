@@ -7,6 +7,8 @@ import pytest
 
 from morl.errors import MorlError
 from morl.policy import Policy
+from morl.recipe.reading import load_recipe
+from morl.recipe.schema import SFT
 from morl.stages import pipeline, score
 from tests import jobs
 
@@ -96,16 +98,18 @@ def test_the_watch_lets_your_own_function_shorten_the_text(copier, tmp_path):
 
 
 def test_held_out_metrics_are_followed_and_must_exist(copier, tmp_path):
-    run = recipe(tmp_path, copier, LONGER, steps=1, held_out=["overlap"])
-    with pytest.raises(MorlError, match=r"'overlap' in evaluate\.metrics"):
-        pipeline.run(run, ["ppo"])
-    settings = run.model_dump(exclude_unset=True) | {"evaluate": {"metrics": {"overlap": {"metric": "chrf"}}}}
+    settings = recipe(tmp_path, copier, LONGER, steps=1).model_dump(exclude_unset=True)
+    settings["ppo"]["held_out"] = ["overlap"]
+    with pytest.raises(ValueError, match=r"'overlap' in evaluate\.metrics"):
+        jobs.Recipe.model_validate(settings)
+    settings["evaluate"] = {"metrics": {"overlap": {"metric": "chrf"}}}
     pipeline.run(jobs.Recipe.model_validate(settings), ["ppo"])
     assert 0 < jobs.log(tmp_path / "run/ppo")[0]["dev/watch/evaluate/overlap"] <= 100
 
 
 def test_score_gives_relative_limits_the_numbers_that_ppo_does(copier, tmp_path):
     run = recipe(tmp_path, copier, {"short": {"metric": "length_ratio", "at_most": "0.5 * references", "weight": 2}})
+    run = run.model_copy(update={"sft": SFT()})  # Which need not be trained for this.
     score.run(run, jobs.write_rows(tmp_path / "in.jsonl", [{"source": "a b", "output": "a b"}]), tmp_path / "out.jsonl")
     assert json.loads((tmp_path / "out.jsonl").read_text())["total"] == -1
 
@@ -143,6 +147,7 @@ def test_a_run_in_the_first_format_is_kept_and_goes_on_as_it_began(tiny, tmp_pat
     assert jobs.log(run("old", steps=2)) == before
     run("old", steps=3)
     assert jobs.log(run("old", steps=4))[-1] == jobs.log(whole)[-1]
+    pipeline.run(load_recipe(tmp_path / "old/resolved.yaml"), ["ppo"])
     with pytest.raises(MorlError, match="group_size was 1 and is now 4"):
         run("old", steps=5, group_size=4)
     shutil.rmtree(old)

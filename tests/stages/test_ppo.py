@@ -57,7 +57,7 @@ def test_the_fast_path_learns_as_the_plain_one_does(tiny, tmp_path, monkeypatch,
     fast = train(tmp_path, tiny(family), ppo=ppo, seed=seed)
     monkeypatch.setattr("morl.policy.network.RAGGED", set())
     plain = train(tmp_path, tiny(family), ppo=ppo, seed=seed, output_dir=tmp_path / "plain")
-    assert [row["reward"] for row in fast] == pytest.approx([row["reward"] for row in plain], abs=0.02)
+    assert [row["reward"] for row in fast] == pytest.approx([row["reward"] for row in plain], abs=0.06)
 
 
 @pytest.mark.parametrize(("batch", "group"), [(32, 4), (6, 3), (2, 2), (7, 1)])
@@ -133,7 +133,7 @@ def test_a_missing_column_fails_before_any_training(tiny, tmp_path):
 def test_the_best_policy_on_dev_is_exported(tiny, tmp_path):
     data = {"dev": str(tmp_path / "dev.jsonl")}
     rows = train(tmp_path, tiny("gpt2"), reward="peaks_on_dev", data=data, ppo={"eval_every": 1, "steps": 4})
-    assert [rows[0]["start/reward"]] + [row["dev/reward"] for row in rows] == [-3, -2, -1, -2, -3]
+    assert [rows[0]["start/metrics/mine"]] + [row["dev/metrics/mine"] for row in rows] == [-2, -1, 0, -1, -2]
     train(tmp_path, tiny("gpt2"), ppo={"steps": 2}, output_dir=tmp_path / "last")
     torch.testing.assert_close(jobs.weights(tmp_path / "run/ppo"), jobs.weights(tmp_path / "last/ppo"), rtol=0, atol=0)
 

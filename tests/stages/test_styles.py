@@ -100,7 +100,7 @@ def test_metrics_are_correlated_with_ratings(morl, tmp_path):
 
 
 def test_a_style_is_taken_from_examples(morl, tiny, tmp_path, server):
-    server.reply = lambda prompt: re.search(r"\{\w+ (.*)\}", prompt)[1]
+    server.reply = lambda prompt: "{" * ("good" in prompt) + re.search(r"\{\w+ (.*\})", prompt)[1]
     texts = [f"{a} {b}" for a in ("we", "the", "a", "this") for b in ("test", "data", "model", "result", "method")]
     rows = [{"text": f"{style} {text}", "label": style} for style in ("good", "bad", "very") for text in texts]
     rows += [{"text": text, "label": "good"} for text in ("good", "see https://x.test now", "[removed] by us")]

@@ -12,6 +12,8 @@ from tests import jobs
 def loader(folder, model, **sections):
     data = {"dev": str(folder / "dev.jsonl"), "test": str(folder / "train.jsonl")}
     evaluate = {"metrics": {"overlap": {"metric": "chrf", "against": "references"}}, "resamples": 100}
+    (folder / "theirs.txt").write_text("we\n" * 24)
+    evaluate["systems"] = {"theirs": str(folder / "theirs.txt")}
     file = jobs.recipe_file(folder, model, data=data, evaluate=evaluate, **sections)
     return lambda more: load_recipe(file, more)
 
@@ -39,7 +41,7 @@ def test_it_chooses_on_dev_and_tests_only_the_winner(tiny, tmp_path):
     dev, test = (table(tmp_path / "run/sweep" / split) for split in ("dev", "test"))
     winner = "sft.learning_rate=0.01"
     assert dev[winner]["overlap"]["value"] > dev["sft.learning_rate=1e-06"]["overlap"]["value"]
-    assert list(test) == ["input", winner, "reference"]
+    assert list(test) == ["input", "theirs", winner, "reference"]
     assert len(set(test[winner]["overlap"]["run_values"])) == 2
     assert json.loads((tmp_path / "run/sweep/best.json").read_text())["settings"] == {"sft.learning_rate": 0.01}
 
@@ -50,7 +52,7 @@ def test_an_ablation_shares_stages_and_resumes(tiny, tmp_path):
     load = loader(tmp_path, tiny("llama"), reward="brevity", terms=terms, scorers=scorers, sft={"epochs": 1}, ppo={})
     sweep.run(load, sweep.ablation(load([])), "ablation")
     systems = list(table(tmp_path / "run/ablation/test"))
-    assert systems == ["input", "sft", "all terms", "without mine", "without fluency", "reference"]
+    assert systems == ["input", "theirs", "sft", "all terms", "without mine", "without fluency", "reference"]
 
     def files(stage):
         return {file.stat().st_ino for file in tmp_path.glob(f"run/trials/*/*/{stage}/model.safetensors")}
@@ -78,6 +80,7 @@ def test_prompts_are_swept_with_no_training(tiny, tmp_path):
     ("settings", "message"),
     [
         ({"values": {"sft.epochs": [1, -1]}, "choose": "overlap"}, "sft.epochs: should be greater"),
+        ({"values": {"evaluate.decoding.beams": [2]}, "choose": "overlap"}, "would change nothing"),
         ({"values": {"sft.epoch": [1]}, "choose": "overlap"}, "Did you mean 'epochs'"),
         ({"values": {"sft.epochs": [1]}, "choose": "overlab"}, "Did you mean 'overlap'"),
     ],

@@ -1,6 +1,6 @@
 """What a PPO run is made from, and whether that is sound."""
 
-from morl.errors import MorlError, suggest
+from morl.errors import MorlError
 from morl.policy.codec import Codec
 from morl.recipe.schema import PPO, Recipe
 from morl.scoring import limits
@@ -20,6 +20,12 @@ def settled(recipe: Recipe) -> Recipe:
         as_it_was = recipe.model_copy(update={"ppo": ppo.model_copy(update=unset)})
         return recipe if _folder(as_it_was).changes() else as_it_was
     return recipe
+
+
+def resolved(recipe: Recipe) -> Recipe:
+    """The recipe with the settings that its `ppo` section really has."""
+    old = recipe.ppo and StageFolder(recipe.output_dir / "ppo", {}).version == 1
+    return recipe.model_copy(update={"ppo": settled(recipe).ppo}) if old else recipe
 
 
 def folder(recipe: Recipe) -> StageFolder:
@@ -50,8 +56,4 @@ def _folder(recipe: Recipe) -> StageFolder:
 def check(recipe: Recipe) -> None:
     if not any(spec.strength for spec in recipe.reward.values()):
         raise MorlError("ppo needs a reward with at least one term whose weight is not 0")
-    known = recipe.evaluate.metrics if recipe.evaluate else {}
-    for name in (recipe.ppo or PPO()).held_out:
-        if name not in known or not recipe.data.dev:
-            raise MorlError(f"ppo.held_out needs data.dev, and {name!r} in evaluate.metrics.{suggest(name, known)}")
     ppo_rows(recipe, Codec(recipe.policy.model, **recipe.policy.options))
