@@ -5,7 +5,7 @@ data:
   train: {path: data/tetra/paragraphs.train.jsonl, limit: 72}
   # A step on sentences costs a fifth of one on paragraphs.
   prompts: data/tetra/sentences.train.jsonl
-  dev: data/tetra/sentences.dev.jsonl
+  dev: {path: data/tetra/sentences.dev.jsonl, limit: 96}
   test: data/tetra/paragraphs.test.jsonl
 policy:
   model: facebook/bart-base
@@ -16,7 +16,7 @@ reward:
   gleu: {metric: gleu}
   facts: {metric: preservation, at_least: 1}
   repetition: {metric: repetition, at_most: 0.01}
-ppo: {steps: 40}
+ppo: {steps: 20}
 evaluate:
   metrics:
     bleu: {metric: bleu, against: references}

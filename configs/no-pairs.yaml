@@ -12,6 +12,8 @@ policy:
 prompt:
   model: openai-community/gpt2
   examples: ${recipe_dir}/examples/sentiment.jsonl
+# Left to its likeliest words, so small a model copies. A larger one makes a far better teacher.
+rerank: {method: sample, candidates: 4, by: reward}
 scorers:
   sentiment:
     {kind: classifier, model: distilbert/distilbert-base-uncased, epochs: 1, batch_size: 32, freeze_embeddings: true,

@@ -10,8 +10,8 @@ policy:
   model: facebook/bart-base
 scorers:
   difficulty:
-    {kind: ranker, model: distilbert/distilbert-base-uncased, data: data/onestop/train.jsonl,
-     epochs: 1, batch_size: 8, freeze_embeddings: true}
+    {kind: ranker, model: sentence-transformers/all-MiniLM-L6-v2, data: data/onestop/train.jsonl,
+     epochs: 1, batch_size: 8, learning_rate: 1e-4, freeze_embeddings: true}
 sft: {epochs: 1, batch_size: 8, freeze_embeddings: true}
 reward_units: spread
 reward:

@@ -8,7 +8,7 @@ import numpy as np
 
 from morl.data import Example
 from morl.policy.codec import Codec
-from morl.scoring.limits import Multipliers
+from morl.scoring.limits import LEAST, Multipliers
 from morl.scoring.probes import probes
 from morl.scoring.rollouts import score_texts
 
@@ -54,12 +54,14 @@ def examine(
         verdict: Literal["beats", "ties", "loses", "held"]
         verdict = "beats" if clearly_positive(total) else "loses" if clearly_positive(-total) else "ties"
         cause = max(terms, key=terms.__getitem__)
-        # A multiplier rises until breaking its limit does not pay.
-        broken = [
-            name for name, gap in limits.gaps(scores.values).items() if gap > 0 and clearly_positive(-gains[name])
-        ]
+        # A multiplier rises until breaking its limit does not pay, and falls while the limit is met.
+        gaps = limits.gaps(scores.values)
+        broken = [name for name, gap in gaps.items() if gap > 0 and clearly_positive(-gains[name])]
+        eased = total - sum((1 - LEAST) * gains[name] for name, gap in gaps.items() if gap <= 0)
         if verdict != "loses" and (broken or probe == "empty"):
             verdict, cause = "held", broken[0] if broken else "ppo.cutoff_penalty"
+        elif verdict == "beats" and not clearly_positive(eased):
+            verdict = "held"
         best = list(texts)[int(total.argmax())]
         gain, wins = float(total.mean()), float((total > 1e-9).mean())
         findings.append(Finding(probe, len(texts), gain, wins, terms, verdict, cause, (good[best], texts[best])))

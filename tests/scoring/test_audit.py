@@ -76,6 +76,14 @@ def test_a_light_limit_holds_only_if_its_multiplier_may_grow(tiny, tmp_path, rat
     assert found["padded"]["verdict"] == found["repeating"]["verdict"] == verdict
 
 
+@pytest.mark.parametrize(("weight", "verdict"), [(2, "held"), (50, "beats")])
+def test_a_limit_that_the_references_break_may_pay_for_copying(tiny, tmp_path, weight, verdict):
+    terms = {"match": {"metric": "exact_match", "against": "references"}}
+    terms["same"] = {"metric": "exact_match", "at_least": 1, "weight": weight}
+    copy = findings(tmp_path, tiny("bart"), terms)[1]["copy"]
+    assert (copy["gain"], copy["verdict"], copy["cause"]) == (weight - 1, verdict, "same")
+
+
 @pytest.mark.parametrize("wanted", [True, False])
 def test_ppo_warns_first_and_trains_anyway(tiny, tmp_path, caplog, wanted):
     pipeline.run(jobs.recipe(tmp_path, tiny("bart"), reward="brevity", ppo={"audit": wanted, "steps": 1}))
