@@ -73,9 +73,10 @@ class Multipliers:
         return {name: gap(self.reward.terms[name], values[name], self._spreads[name]) for name in self.controls}
 
     def begin(self, samples: Values, greedy: Values) -> None:
+        of_samples, of_greedy = self.gaps(samples), self.gaps(greedy)
         for name, control in self.controls.items():
-            control["recent"] = _within(self.gaps(samples)[name], 2)
-            control["offset"] = _within(self.gaps(greedy)[name], 2) - control["recent"]
+            control["recent"] = _within(of_samples[name], 2)
+            control["offset"] = _within(of_greedy[name], 2) - control["recent"]
 
     def follow(self, samples: Values) -> None:
         for name, found in self.gaps(samples).items():

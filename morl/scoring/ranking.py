@@ -67,12 +67,10 @@ class Rewriter:
     def attempt(self, examples: Sequence[Example]) -> list[Choice]:
         examples = list(map(self.fill, examples))
         found = self.policy.candidates(examples, self.decoding, self.count)
-        if self.reward is None:
-            return [Choice(*first, []) for first, *_ in found]
         rows = [
             (row, one.text) for row, some in zip(examples, found, strict=True) for one in some if row.source.strip()
         ]
-        if not rows:
+        if self.reward is None or not rows:
             return [Choice(*first, []) for first, *_ in found]
         scores = score_texts(self.reward, self.policy.codec, [row for row, _ in rows], [text for _, text in rows])
         scored = (

@@ -28,6 +28,7 @@ from morl.recipe.schema import Recipe
 from morl.recipe.terms import MetricSpec
 from morl.scoring.rollouts import batch_of, codec_for
 from morl.stages import exhibits, rerank
+from morl.stages.caching import cached
 from morl.stages.inputs import metric_inputs
 from morl.training import processes
 from morl.training.folders import fingerprint, flatten
@@ -277,13 +278,7 @@ def _paths(options: object) -> Iterator[str]:
 
 
 def _cached(recipe: Recipe, key: object, compute: Callable[[], list[Any]]) -> list[Any]:
-    entry = cache.Entry(_folder(recipe) / "cache", key)
-    # One process decides for all: those on other machines may not see the folder, and cannot compute alone.
-    if (kept := processes.on_main(entry.read)) is not None:
-        return kept
-    rows = compute()
-    processes.on_main(partial(entry.write, rows))
-    return rows
+    return cached(_folder(recipe) / "cache", key, compute)
 
 
 def _trace(

@@ -1,14 +1,12 @@
 """The small models that a reward needs: style classifiers, and language models of a style."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from transformers import AutoConfig
 
 import rewards
 from morl import data
-from morl.comparison.cache import Entry
 from morl.data import Example
 from morl.errors import MorlError, suggest
 from morl.policy import Policy
@@ -17,6 +15,7 @@ from morl.policy.learning import Lesson, imitate
 from morl.recipe.schema import Recipe, Scorer
 from morl.recipe.terms import MetricSpec
 from morl.stages import heads, writing
+from morl.stages.caching import cached
 from morl.stages.inputs import fitting
 from morl.training import processes
 from morl.training.engine import reseed
@@ -118,11 +117,9 @@ def _train_ranker(rows: list[Example], scorer: Scorer, stage: StageFolder, recip
     if not scorer.lists:
         return heads.train(rows, [], scorer, stage, recipe)
     # Kept, so that a stopped run resumes on the same lists.
-    entry = Entry(recipe.output_dir / "cache", flatten({"data": scorer.data, "lists": writing.identity(scorer.lists)}))
-    if (written := processes.on_main(entry.read)) is None:
-        written = list(writing.graded_lists(scorer.lists, rows, recipe.output_dir / "cache"))
-        processes.on_main(partial(entry.write, written))
-    lists, summary = written
+    settings, cache = scorer.lists, recipe.output_dir / "cache"
+    key = flatten({"data": scorer.data, "lists": writing.identity(settings)})
+    lists, summary = cached(cache, key, lambda: list(writing.graded_lists(settings, rows, cache)))
 
     def save(target: Path) -> None:
         write_rows(target / "lists.jsonl", ({"ranked": texts} for texts in lists))

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 from morl import data
-from morl.comparison.cache import Entry
 from morl.comparison.results import groups
 from morl.data import Example
 from morl.errors import MorlError
@@ -18,6 +17,7 @@ from morl.recipe.sections import Decoding
 from morl.scoring.ranking import product_of
 from morl.scoring.rollouts import codec_for, score_texts
 from morl.stages import rerank, sft
+from morl.stages.caching import cached
 from morl.stages.inputs import metric_inputs, term_identity
 from morl.training import processes
 from morl.training.folders import StageFolder, flatten, write_rows
@@ -74,10 +74,7 @@ def run(recipe: Recipe, number: int, overwrite: bool = False) -> None:
         return
     sources = _sources(recipe)
     # Kept, so that a round that is stopped resumes on the same pairs without writing them again.
-    entry = Entry(stage.path.parent / "cache", _pairs_identity(recipe, number))
-    if (kept := processes.on_main(entry.read)) is None:
-        kept = _best(recipe, number, sources)
-        processes.on_main(partial(entry.write, kept))
+    kept = cached(stage.path.parent / "cache", _pairs_identity(recipe, number), partial(_best, recipe, number, sources))
     pairs = [replace(sources[row], references=(text,)) for row, text, _ in kept]
 
     records = [
