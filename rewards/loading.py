@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
-from rewards import edits, fluency, judge, meaning, overlap, preservation, style
+from rewards import content, edits, fluency, judge, meaning, overlap, preservation, style
 from rewards.checkpoint import Checkpoint
 from rewards.errors import RewardError, describe, unknown
 from rewards.functions import find, from_function, source_hash
@@ -38,6 +38,7 @@ BUILT_IN: dict[str, tuple[Factory, str, str]] = {
     "entailment": (meaning.entailment, "0 to 1", "higher"),
     "summary_match": (meaning.summary_match, "0 to 1", "higher"),
     "preservation": (preservation.preservation, "0 to 1", "higher"),
+    "content_words": (content.content_words, "0 to 1", "higher"),
     "bleu": (overlap.bleu, "0 to 100", "higher"),
     "chrf": (overlap.chrf, "0 to 100", "higher"),
     "sari": (edits.sari, "0 to 100", "higher"),
