@@ -19,18 +19,24 @@ class RowError(RewardError):
         self.row = row
 
 
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to a message about a misspelt `word`, or nothing if no choice is close."""
+    by_lower = {name.lower(): name for name in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
+
+
 def unknown(kind: str, given: object, known: Iterable[str]) -> str:
     """Say that `given` is not a known `kind`, and name the nearest one or else all of them."""
-    by_lower = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(str(given).lower(), by_lower, n=1)
-    if close:
-        return f"unknown {kind} {given!r}; did you mean {by_lower[close[0]]!r}?"
-    return f"unknown {kind} {given!r}; known: {', '.join(by_lower.values()) or 'none'}"
+    names = list(known)
+    return f"unknown {kind} {given!r}." + (suggest(str(given), names) or f" Known: {', '.join(names) or 'none'}")
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's error."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 
 def describe(error: Exception) -> str:
     """Someone else's exception, short enough to end a message with."""
-    if isinstance(error, RewardError):
-        return str(error)
-    first_line = str(error).strip().split("\n")[0]
-    return f"{type(error).__name__}: {first_line[:300]}"
+    return str(error) if isinstance(error, RewardError) else f"{type(error).__name__}: {first_line(error)[:300]}"

@@ -13,11 +13,11 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
-from rewards import content, edits, fluency, judge, meaning, overlap, preservation, style
 from rewards.checkpoint import Checkpoint
 from rewards.errors import RewardError, describe, unknown
 from rewards.functions import find, from_function, source_hash
 from rewards.metric import Metric
+from rewards.metrics import content, edits, fluency, judge, meaning, overlap, preservation, style
 
 Factory = Callable[..., Metric]
 

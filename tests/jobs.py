@@ -4,13 +4,13 @@ import json
 import multiprocessing
 import os
 import random
-import socket
 import subprocess
 import sys
 
 from safetensors.torch import load_file
 
 from morl.recipe.schema import Recipe
+from morl.training import local
 from tests.tiny import WORDS
 
 REWARDS = """
@@ -113,8 +113,7 @@ def morl(*words, **options):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    return local.environments(1)[0]["MASTER_PORT"]
 
 
 def _work(environment, function, arguments):
@@ -127,9 +126,7 @@ def spawn(function, *arguments, processes=1, **environment):
     context = multiprocessing.get_context("forkserver")
     models = [f"transformers.models.{name}.modeling_{name}" for name in ("bart", "opt")]
     context.set_forkserver_preload(["morl.stages.pipeline", "torch._dynamo", *models])
-    job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": "lo"}
-    job |= {"WORLD_SIZE": str(processes), "LOCAL_WORLD_SIZE": str(processes)}
-    ranks = [job | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(processes)] if processes > 1 else [{}]
+    ranks = [job | {"GLOO_SOCKET_IFNAME": "lo"} for job in local.environments(processes)] if processes > 1 else [{}]
     workers = [
         context.Process(target=_work, args=(environment | rank, function, arguments), daemon=True) for rank in ranks
     ]

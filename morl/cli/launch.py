@@ -3,12 +3,12 @@
 import ctypes
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
 
 from morl.errors import MorlError
+from morl.training import local
 
 LINUX = sys.platform == "linux"
 PR_SET_PDEATHSIG = 1
@@ -27,19 +27,15 @@ def is_launcher(processes: int | None) -> bool:
 
 def launch(processes: int, words: list[str]) -> int:
     """Run `morl WORDS` as one job of several processes, and return its exit status."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     cores = len(os.sched_getaffinity(0)) if LINUX else os.cpu_count() or 1
     shared = {"OMP_NUM_THREADS": str(max(1, cores // processes)), "GLOO_SOCKET_IFNAME": "lo" if LINUX else "lo0"}
-    shared |= {**os.environ, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
-    shared |= {"WORLD_SIZE": str(processes), "LOCAL_WORLD_SIZE": str(processes)}
     workers = [
         subprocess.Popen(
             [sys.executable, "-m", "morl", *words],
-            env=shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
+            env={**shared, **os.environ, **place},
             preexec_fn=_die_with_parent if LINUX else None,
         )
-        for rank in range(processes)
+        for place in local.environments(processes)
     ]
 
     def forward(number: int, _: object) -> None:

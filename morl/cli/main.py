@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
-from morl.errors import MorlError, first_line
+from morl.errors import MorlError
 
 OUT_OF_MEMORY = (
     "out of memory. Lower hardware.micro_batch_tokens (training), hardware.decode_batch_size (PPO's sampling) or "
@@ -138,7 +138,7 @@ def main() -> NoReturn:
     _configure()
 
     from morl.cli import commands
-    from rewards import RewardError
+    from rewards.errors import RewardError, first_line
 
     try:
         commands.dispatch(arguments, words)

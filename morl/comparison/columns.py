@@ -6,10 +6,11 @@ from typing import Any
 from morl.comparison.lineup import settings_of
 from morl.comparison.results import Column
 from morl.data import Example
-from morl.errors import MorlError, suggest
+from morl.errors import MorlError
 from morl.recipe.schema import Recipe
 from morl.recipe.terms import MetricSpec, TermSpec
 from rewards import Metric
+from rewards.errors import suggest
 
 _WITH_REFERENCES: dict[str, dict[str, Any]] = {
     "bleu": {"metric": "bleu", "against": "references"},

@@ -9,7 +9,7 @@ from scipy.stats import pearsonr, rankdata
 
 from morl.comparison.results import Cell, Exhibit
 from morl.comparison.statistics import Measurement, Statistics, interval
-from rewards.overlap import ngrams
+from rewards.metrics.overlap import ngrams
 
 # Two texts are of like length if their word counts differ by at most this share of the larger.
 ALIKE = 0.05

@@ -12,6 +12,9 @@ from morl.comparison.results import Comparison, Exhibit, Table
 from morl.training.folders import atomically
 
 FORMAT = 1
+# Within a run's output folder.
+FOLDER = Path("evaluation")
+CACHE = FOLDER / "cache"
 
 
 def write(comparison: Comparison, folder: Path, title: str, plot: tuple[str, str]) -> None:

@@ -10,10 +10,11 @@ from typing import Any
 from morl import data
 from morl.comparison.results import INPUT, REFERENCE
 from morl.data import Example
-from morl.errors import MorlError, suggest
+from morl.errors import MorlError
 from morl.recipe.evaluation import Evaluate, PromptedModel
 from morl.recipe.schema import Recipe
 from morl.training.folders import LOG, MANIFEST
+from rewards.errors import suggest
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Search:
 
     def __str__(self) -> str:
         recipe = self.recipe
-        model = f"{recipe.prompt.model or recipe.policy.model}, prompted" if recipe.prompt else recipe.last_policy
+        model = recipe.searched_model + (", prompted" if recipe.prompt else "")
         return f"{model}, best of {recipe.rerank.candidates}" if self.ranked and recipe.rerank else model
 
 

@@ -7,7 +7,8 @@ from typing import Any
 from morl.data.example import Row
 from morl.data.spec import DataSpec
 from morl.data.text import opened
-from morl.errors import MorlError, first_line, suggest
+from morl.errors import MorlError
+from rewards.errors import first_line, suggest
 
 _BATCH_ROWS = 1024
 

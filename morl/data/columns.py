@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from morl.data.example import Example
-from morl.errors import MorlError, suggest
+from morl.errors import MorlError
+from rewards.errors import suggest
 
 _SOURCE = ("source", "text")
 _REFERENCE = re.compile(r"(?:target|reference)s?|(?:ref|reference|target)[_.]?(\d{1,9})")

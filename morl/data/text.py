@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from morl.data.example import Row
-from morl.errors import MorlError, suggest
+from morl.errors import MorlError
+from rewards.errors import suggest
 
 MAX_ROW_CHARACTERS = 10_000_000
 _ENCODING_ADVICE = "Save the file as UTF-8, or set its `encoding` (such as cp1252 or utf-16)."

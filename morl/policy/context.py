@@ -8,7 +8,8 @@ from torch import Tensor
 
 from morl.policy.codec import Request, Tokens
 from morl.policy.network import Network, Output
-from morl.policy.packing import ATTENTION_PARITY, Layout, Tree, additive, padded
+from morl.policy.packing import ATTENTION_PARITY, Layout, Tree, additive
+from rewards.neural.batching import pad
 
 # What a pass costs however few tokens it holds, in tokens: reading the weights, and on a GPU launching kernels.
 PASS_OVERHEAD = {"cpu": 24, "other": 1000}
@@ -39,14 +40,14 @@ class Rows:
             self.memory["memory"], self.memory["memory_mask"] = network.encode(prompts)
         elif network.ragged:
             return self._read_packed(prompts)
-        ids, self.seen = padded([network.start or prompt for prompt in prompts], network.device, left=True)
+        ids, self.seen = pad([network.start or prompt for prompt in prompts], 0, network.device, left=True)
         ends = self._tensor(range(ids.shape[1] - 1, ids.numel(), ids.shape[1]))
         return network.run(ids, (self.seen.cumsum(1) - 1).clamp(min=0), self.seen, ends, use_cache=True, **self.memory)
 
     def _read_packed(self, prompts: list[Tokens]) -> Output:
         inputs, slots = self.network.pack(prompts, prompts)
         output = self.network.run(**inputs, slots=self._tensor([mine[-1] for mine in slots]), use_cache=True)
-        index, self.seen = padded(slots, self.network.device)
+        index, self.seen = pad(slots, 0, self.network.device)
         for layer in output.cache.layers:
             # [rows, heads, width, size] -> [prompts, heads, longest, size]
             layer.keys, layer.values = (
@@ -61,7 +62,7 @@ class Rows:
         self.memory = {name: states[index] for name, states in self.memory.items()}
 
     def extend(self, feeds: list[Tokens]) -> Output:
-        ids, real = padded(feeds, self.network.device)
+        ids, real = pad(feeds, 0, self.network.device)
         width = ids.shape[1]
         self._offsets = self._tensor(range(width))
         positions = self.seen.sum(1, keepdim=True) + real.cumsum(1) - 1

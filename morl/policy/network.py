@@ -12,7 +12,8 @@ from transformers.pytorch_utils import Conv1D
 
 from morl.policy.codec import Pair, Tokens
 from morl.policy.logprobs import chosen_logprobs
-from morl.policy.packing import ATTENTION_PARITY, DROPOUT_PARITY, Layout, Tree, deal, kindred, padded
+from morl.policy.packing import ATTENTION_PARITY, DROPOUT_PARITY, Layout, Tree, deal, kindred
+from rewards.neural.batching import pad
 
 # These are tested to honour any positions and any attention mask. Others get padded batches and no drafts.
 RAGGED = {"bart", "gpt2", "llama", "opt"}
@@ -78,7 +79,7 @@ class Network(nn.Module):
         return inputs, [layout.slots(number[prompt], feed) for prompt, feed in zip(prompts, feeds, strict=True)]
 
     def _pad(self, prompts: Sequence[Tokens], feeds: Sequence[Tokens]) -> tuple[dict[str, Any], list[list[int]]]:
-        ids, mask = padded(feeds, self.device)
+        ids, mask = pad(feeds, 0, self.device)
         inputs = {"ids": ids, "mask": mask, "positions": (mask.cumsum(1) - 1)}
         if self.start:
             inputs["memory"], inputs["memory_mask"] = self.encode(prompts)
@@ -89,9 +90,9 @@ class Network(nn.Module):
         """An encoder's states [prompts, longest, hidden] and their mask [prompts, longest]."""
         if self.ragged:
             layout, states = self._encode_packed(prompts, deal([len(prompt) for prompt in prompts]))
-            slots, mask = padded([layout.slots(tree, prompt) for tree, prompt in enumerate(prompts)], self.device)
+            slots, mask = pad([layout.slots(tree, prompt) for tree, prompt in enumerate(prompts)], 0, self.device)
             return states.flatten(0, 1)[slots], mask
-        ids, mask = padded(prompts, self.device)
+        ids, mask = pad(prompts, 0, self.device)
         with self.precision():
             return self.model.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state, mask
 

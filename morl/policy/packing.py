@@ -121,11 +121,3 @@ class Layout:
 
 def additive(allowed: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.where(allowed, 0.0, -torch.inf).to(dtype)[:, None]
-
-
-def padded(sequences: Sequence[Sequence[int]], device: torch.device, left: bool = False) -> tuple[Tensor, Tensor]:
-    """Ids and a mask, both [sequences, longest]. The filler is arbitrary, since masks never come from ids."""
-    width = max(map(len, sequences))
-    rows = [[-1] * (width - len(s)) + list(s) if left else list(s) + [-1] * (width - len(s)) for s in sequences]
-    ids = torch.tensor(rows, device=device)
-    return ids.clamp(min=0), ids >= 0

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 
 from morl.data import Example
-from morl.errors import MorlError, suggest
+from morl.errors import MorlError
+from rewards.errors import suggest
 
 FIELD = re.compile(r"\{(\{\w+\})\}|\{(\w+)\}")
 # How many texts of a style a prompt holds.

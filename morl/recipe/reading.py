@@ -14,8 +14,9 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from ruamel.yaml.representer import SafeRepresenter
 
 from morl.data import DataSpec
-from morl.errors import MorlError, suggest
+from morl.errors import MorlError
 from morl.recipe.schema import Recipe
+from rewards.errors import suggest
 
 Keys = tuple[str | int, ...]
 

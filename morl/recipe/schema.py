@@ -7,12 +7,12 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 import rewards
 from morl.data import DataSpec
-from morl.errors import suggest
 from morl.recipe.evaluation import Evaluate
 from morl.recipe.methods import Augment, Prompting, Rerank, RewardLoss, SelfTraining, Sweep
 from morl.recipe.sections import Fraction, Lora, Optimisation, Section
 from morl.recipe.styles import Lists, Styles
 from morl.recipe.terms import TermSpec
+from rewards.errors import suggest
 
 FolderName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
@@ -269,6 +269,11 @@ class Recipe(Section):
     @property
     def last_policy(self) -> str:
         return str(self.output_dir / "ppo") if self.ppo else self.ppo_start
+
+    @property
+    def searched_model(self) -> str:
+        """The one that `prompt` and `rerank` run."""
+        return (self.prompt.model or self.policy.model) if self.prompt else self.last_policy
 
     @property
     def has_sft_policy(self) -> bool:

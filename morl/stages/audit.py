@@ -12,9 +12,9 @@ from morl.recipe.schema import Recipe
 from morl.scoring import limits
 from morl.scoring.audit import complaint, examine
 from morl.scoring.calibration import calibrated
+from morl.scoring.inputs import audit_rows, survey_of
 from morl.scoring.rollouts import codec_for
 from morl.stages import pipeline
-from morl.stages.inputs import audit_rows, survey_of
 from morl.training import processes
 from morl.training.folders import atomically
 

@@ -8,18 +8,14 @@ from morl.policy import Policy
 from morl.policy.prompting import STYLES, Prompter
 from morl.recipe.schema import Recipe
 from morl.recipe.sections import Decoding
+from morl.scoring.inputs import reward_of, term_identity
 from morl.scoring.ranking import Rewriter, paper_reward
-from morl.stages.inputs import reward_of, term_identity
 from morl.training.folders import fingerprint, flatten
 
 
 def by_paper(recipe: Recipe) -> bool:
     by = recipe.rerank.by if recipe.rerank else None
     return by == "paper" or (by == "auto" and recipe.prompt is not None)
-
-
-def model_of(recipe: Recipe) -> str:
-    return (recipe.prompt.model or recipe.policy.model) if recipe.prompt else recipe.last_policy
 
 
 def trusts(recipe: Recipe, prompted: str) -> bool:

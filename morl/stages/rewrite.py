@@ -13,8 +13,8 @@ from morl import data
 from morl.data import DataSpec, Example
 from morl.errors import MorlError
 from morl.policy import template
+from morl.scoring.inputs import SUPPLIED
 from morl.scoring.ranking import Rewriter
-from morl.stages.inputs import SUPPLIED
 from morl.training import processes
 from morl.training.folders import atomically
 

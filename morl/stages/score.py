@@ -10,9 +10,9 @@ from rich.text import Text
 
 from morl import data
 from morl.recipe.schema import Recipe
+from morl.scoring.inputs import metric_inputs, reward_of
 from morl.scoring.rollouts import codec_for, score_texts
 from morl.stages import pipeline
-from morl.stages.inputs import metric_inputs, reward_of
 from morl.training.folders import write_rows
 
 

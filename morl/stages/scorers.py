@@ -8,19 +8,21 @@ from transformers import AutoConfig
 import rewards
 from morl import data
 from morl.data import Example
-from morl.errors import MorlError, suggest
+from morl.errors import MorlError
 from morl.policy import Policy
 from morl.policy.codec import Pair
 from morl.policy.learning import Lesson, imitate
 from morl.recipe.schema import Recipe, Scorer
 from morl.recipe.terms import MetricSpec
-from morl.stages import heads, writing
-from morl.stages.caching import cached
-from morl.stages.inputs import fitting
+from morl.scoring import heads
+from morl.scoring.inputs import fitting
+from morl.synthesis import writing
 from morl.training import processes
+from morl.training.cache import cached
 from morl.training.engine import reseed
 from morl.training.folders import StageFolder, fingerprint, flatten, write_rows
 from morl.training.pretrained import open_pretrained
+from rewards.errors import suggest
 
 
 def path(recipe: Recipe, name: str) -> Path:

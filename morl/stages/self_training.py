@@ -14,12 +14,12 @@ from morl.policy.codec import Codec
 from morl.recipe.methods import SelfTraining
 from morl.recipe.schema import Recipe
 from morl.recipe.sections import Decoding
+from morl.scoring.inputs import metric_inputs, term_identity
 from morl.scoring.ranking import product_of
 from morl.scoring.rollouts import codec_for, score_texts
 from morl.stages import rerank, sft
-from morl.stages.caching import cached
-from morl.stages.inputs import metric_inputs, term_identity
 from morl.training import processes
+from morl.training.cache import cached
 from morl.training.folders import StageFolder, flatten, write_rows
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def _settings(recipe: Recipe) -> SelfTraining:
 def _teacher(recipe: Recipe, number: int) -> tuple[Recipe, str]:
     """How the round's teacher is run, and its model."""
     if number == 1:
-        return recipe, rerank.model_of(recipe) if recipe.prompt else str(recipe.output_dir / "sft")
+        return recipe, recipe.searched_model if recipe.prompt else str(recipe.output_dir / "sft")
     trained = recipe.model_copy(update={"prompt": None, "rerank": None}) if recipe.prompt else recipe
     return trained, str(recipe.round_folder(number - 1))
 

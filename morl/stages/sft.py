@@ -8,20 +8,21 @@ import torch
 
 from morl import data, objectives
 from morl.data import Example
-from morl.errors import MorlError, suggest
+from morl.errors import MorlError
 from morl.policy import Policy, template
 from morl.policy.codec import Codec, Pair
 from morl.policy.learning import Lesson, imitate
 from morl.recipe.schema import SFT, Recipe
 from morl.recipe.sections import Decoding
 from morl.recipe.terms import TermSpec
+from morl.scoring.inputs import fitting, metric_inputs, term_identity
 from morl.scoring.rollouts import penalised_scores, roll_out
-from morl.stages import augmenting
-from morl.stages.inputs import fitting, metric_inputs, term_identity
+from morl.synthesis import augmenting
 from morl.training import processes
 from morl.training.engine import reseed
 from morl.training.folders import StageFolder, fingerprint
 from rewards import Reward
+from rewards.errors import suggest
 
 
 def folder(recipe: Recipe) -> StageFolder:

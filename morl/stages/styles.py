@@ -8,13 +8,14 @@ import rewards
 from morl import data
 from morl.comparison.results import groups
 from morl.data import Example
-from morl.errors import MorlError, suggest
+from morl.errors import MorlError
 from morl.policy.template import EXAMPLES, shown
 from morl.recipe.schema import Recipe
 from morl.recipe.styles import Styles
-from morl.stages import writing
+from morl.synthesis import writing
 from morl.training import processes
 from morl.training.folders import StageFolder, fingerprint, remove, write_rows
+from rewards.errors import suggest
 
 NEUTRAL = "Here is some text: {open}{source}{close} Here is a rewrite of the text, which is more neutral: {open}"
 _UNUSABLE = re.compile(r"https?://|\bwww\.|\[(?:removed|deleted)\]", re.IGNORECASE)

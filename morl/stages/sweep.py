@@ -12,12 +12,13 @@ from typing import Any
 
 from morl.comparison import columns, lineup
 from morl.comparison.results import INPUT, REFERENCE
-from morl.errors import MorlError, suggest
+from morl.errors import MorlError
 from morl.recipe.methods import Sweep, dotted
 from morl.recipe.schema import Recipe
 from morl.stages import evaluate, pipeline
 from morl.training import processes
 from morl.training.folders import atomically, fingerprint
+from rewards.errors import suggest
 
 log = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +43,16 @@ def fingerprint(name: str | Path) -> str:
     for file in sorted(path.iterdir()) if path.is_dir() else [path]:
         aside = file.name in (RECORD, LOG) or file.name.startswith(".") or file.suffix == ".md"
         if file.is_file() and (file == path or not aside):
-            with file.open("rb") as content:
-                whole.update(hashlib.file_digest(content, "sha256").digest())
+            status = file.stat()
+            whole.update(_digest(file, (status.st_ino, status.st_size, status.st_ctime_ns)))
     return f"sha256:{whole.hexdigest()[:16]}"
+
+
+@cache
+def _digest(file: Path, _state: tuple[int, ...]) -> bytes:
+    """Every later stage asks for a model's, several times."""
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").digest()
 
 
 def flatten(value: Any, key: str = "") -> dict[str, Any]:

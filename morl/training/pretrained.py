@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from morl.errors import MorlError, first_line
+from morl.errors import MorlError
+from rewards.errors import first_line
 
 
 def open_pretrained(kind: Any, name: str, trust_remote_code: bool = False, **options: Any) -> Any:

@@ -1,7 +1,6 @@
 """The processes of one job. With a single process, every function here is trivial."""
 
 import os
-import socket
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from importlib.util import find_spec
@@ -10,8 +9,10 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as distributed
 
-from morl.errors import MorlError, first_line
+from morl.errors import MorlError
+from morl.training import local
 from rewards import RewardError
+from rewards.errors import first_line
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -39,9 +40,7 @@ def start(deepspeed: bool = False) -> None:
         _refuse_lone_launch()
         if not deepspeed:
             return
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+        os.environ.update(local.environments(1)[0])
     from accelerate import PartialState
 
     if deepspeed:

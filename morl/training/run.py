@@ -10,12 +10,13 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Self
 
-from morl.errors import MorlError, first_line
+from morl.errors import MorlError
 from morl.recipe.schema import Recipe
 from morl.training import folders, processes
 from morl.training.engine import Engine, reseed
 from morl.training.folders import StageFolder
 from morl.training.journal import Journal
+from rewards.errors import first_line
 
 log = logging.getLogger(__name__)
 

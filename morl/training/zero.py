@@ -7,8 +7,9 @@ from typing import Any
 
 from accelerate import DeepSpeedPlugin
 
-from morl.errors import MorlError, first_line
+from morl.errors import MorlError
 from morl.recipe.schema import DeepSpeed
+from rewards.errors import first_line
 
 
 def read_config(section: DeepSpeed) -> dict[str, Any]:

@@ -97,12 +97,16 @@ def batches(lengths: Sequence[int], device: torch.device) -> Iterator[list[int]]
         yield batch
 
 
-def pad(rows: Sequence[Sequence[int]], value: int | None, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-    """Ids and mask, [rows, longest]. Padding goes on the right, where it shifts no position."""
+def pad(
+    rows: Sequence[Sequence[int]], value: int | None, device: torch.device, left: bool = False
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Ids and mask, [rows, longest]. On the right, padding shifts no position."""
     width = max(map(len, rows))
-    ids = torch.tensor([[*row, *[value or 0] * (width - len(row))] for row in rows], device=device)
-    lengths = torch.tensor([len(row) for row in rows], device=device)
-    return ids, (torch.arange(width, device=device) < lengths[:, None]).long()
+    gaps = ([-1] * (width - len(row)) for row in rows)
+    ids = torch.tensor(
+        [[*gap, *row] if left else [*row, *gap] for row, gap in zip(rows, gaps, strict=True)], device=device
+    )
+    return ids.masked_fill(ids < 0, value or 0), (ids >= 0).long()
 
 
 def by_first_text(pairs: Sequence[Pair], score: Callable[[list[Pair]], np.ndarray]) -> np.ndarray:

@@ -68,5 +68,5 @@ def test_latex_escapes_names():
 
 
 def test_the_comparison_imports_no_torch():
-    modules = ", ".join(f"morl.comparison.{name}" for name in ("cache", "columns", "files", "terminal"))
+    modules = ", ".join(f"morl.comparison.{name}" for name in ("columns", "files", "terminal"))
     subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"], check=True)

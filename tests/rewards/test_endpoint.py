@@ -8,7 +8,7 @@ import pytest
 import rewards
 from rewards import RewardError
 from rewards.endpoint import Endpoint
-from rewards.judge import RUBRICS, read_grade
+from rewards.metrics.judge import RUBRICS, read_grade
 
 KEY = "made-up-key-for-tests"
 

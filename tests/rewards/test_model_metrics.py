@@ -61,7 +61,7 @@ def test_classifier_label_from_a_column(tiny):
     assert metric.needs == {"completions", "style"}
     expected = class_logits(tiny("classifier"), TEXTS)[[0, 1, 2], [1, 0, 1]]
     assert metric(**BATCH, style=["formal", "Draft", 1]) == approx(expected.tolist(), abs=1e-5)
-    with pytest.raises(RewardError, match=r"row 2 .*'style'.*did you mean 'formal'"):
+    with pytest.raises(RewardError, match=r"row 2 .*'style'.*Did you mean 'formal'"):
         metric(completions=["", "a", "b"], style=["formal", "draft", "fromal"])
 
 
@@ -237,12 +237,12 @@ def test_a_source_is_encoded_once_and_equal_rows_are_scored_once(tiny):
 @pytest.mark.parametrize(
     ("name", "family", "options", "message"),
     [
-        ("classifier", "classifier", {"label": "formol"}, "did you mean 'formal'"),
+        ("classifier", "classifier", {"label": "formol"}, "Did you mean 'formal'"),
         ("perplexity", "bart", {}, "not a causal language model"),
         ("log_likelihood", "masked", {}, "not a causal language model"),
         ("bartscore", "gpt2", {}, "not an encoder-decoder"),
         ("reward_model", "classifier", {}, "has 2 outputs"),
-        ("entailment", "classifier", {}, "unknown label 'entailment'; known: draft, formal"),
+        ("entailment", "classifier", {}, "unknown label 'entailment'. Known: draft, formal"),
         ("bertscore", "encoder", {"layer": 3}, "layer is 3"),
         ("cloze", "masked", {"labels": ["good", "dreadful"], "label": "good"}, "'dreadful' is not a single token"),
         ("cloze", "gpt2", {"labels": ["good", "bad"], "label": "good"}, "no mask token"),

@@ -7,7 +7,7 @@ import sacrebleu
 from pytest import approx
 
 import rewards
-from rewards.preservation import details
+from rewards.metrics.preservation import details
 
 TEXTS = ["The results shows a clear gain.", "We tested it.", "", "It is faster than the old method, by far."]
 REFERENCES = [

@@ -12,7 +12,8 @@ from morl.policy import Policy
 from morl.recipe.methods import Augment, Rerank
 from morl.recipe.sections import Decoding
 from morl.scoring.ranking import Rewriter, paper_reward
-from morl.stages import augmenting, pipeline
+from morl.stages import pipeline
+from morl.synthesis import augmenting
 from tests import jobs
 
 PAIRS = [Example(text, ("x",), {"from": "a", "to": "b"}) for text in jobs.sentences(40) if len(text) > 20]

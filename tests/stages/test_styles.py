@@ -10,7 +10,8 @@ from scipy import stats
 
 import rewards
 from morl.errors import MorlError
-from morl.stages import heads, pipeline
+from morl.scoring import heads
+from morl.stages import pipeline
 from tests import jobs
 
 

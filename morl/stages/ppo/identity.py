@@ -4,7 +4,7 @@ from morl.errors import MorlError
 from morl.policy.codec import Codec
 from morl.recipe.schema import PPO, Recipe
 from morl.scoring import limits
-from morl.stages.inputs import ppo_rows, prompts_of, term_identity
+from morl.scoring.inputs import ppo_rows, prompts_of, term_identity
 from morl.training.folders import StageFolder, fingerprint
 
 # What a version 1 `stage.json` means by a setting that the recipe leaves out.

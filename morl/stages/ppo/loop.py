@@ -16,9 +16,9 @@ from morl.policy.reference import Reference
 from morl.recipe.schema import PPO, Recipe
 from morl.scoring import audit
 from morl.scoring.calibration import Survey, calibrated
+from morl.scoring.inputs import audit_rows, fitting, ppo_rows
 from morl.scoring.limits import Multipliers, adaptive
 from morl.scoring.rollouts import Rollout, columns_of, describe, penalised_scores, repriced, roll_out
-from morl.stages.inputs import audit_rows, fitting, ppo_rows
 from morl.stages.ppo.identity import folder, settled
 from morl.stages.ppo.selection import Selection
 from morl.stages.ppo.update import estimate, optimise

@@ -11,7 +11,7 @@ from rewards.checkpoint import Checkpoint
 from rewards.endpoint import Endpoint
 from rewards.errors import RewardError, RowError, unknown
 from rewards.metric import Batch, Metric
-from rewards.style import softmax
+from rewards.metrics.style import softmax
 
 # The three aspects that the Doolittle paper has GPT-4 grade.
 RUBRICS = {

@@ -13,7 +13,8 @@ FUNCTION_WORDS = """
     a an the this that these those each every some any such other another both either
     i me my we us our you your he him his she her it its they them their one there here s
     who whom whose which what when where why how whether
-    am is are was were be been being do does did done have has had having can could may might must shall should will would
+    am is are was were be been being do does did done have has had having
+    can could may might must shall should will would
     of in on at to for from by with about as into onto over under among between through during within upon per via
     up out off than then and or but so if because since while although though however therefore thus also very too just
 """

@@ -10,7 +10,7 @@ import numpy as np
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 
 from rewards.metric import Batch, Metric
-from rewards.overlap import ngrams
+from rewards.metrics.overlap import ngrams
 
 Words = list[str]
 Tokenize = Literal["13a", "none"]

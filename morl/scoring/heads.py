@@ -11,7 +11,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from morl.data import Example
 from morl.policy import adapters
 from morl.recipe.schema import Recipe, Scorer
-from morl.stages.inputs import fitting
+from morl.scoring.inputs import fitting
 from morl.training import processes
 from morl.training.engine import Engine
 from morl.training.folders import StageFolder

@@ -7,9 +7,9 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from rewards.checkpoint import Checkpoint
 from rewards.errors import RewardError
-from rewards.fluency import LOG_LIKELIHOOD_BOUNDS
 from rewards.metric import Against, Metric, Pair, best_match
-from rewards.style import class_names, label_index, softmax
+from rewards.metrics.fluency import LOG_LIKELIHOOD_BOUNDS
+from rewards.metrics.style import class_names, label_index, softmax
 
 # Forward goes from the source or reference to the completion.
 Direction = Literal["forward", "backward", "both"]

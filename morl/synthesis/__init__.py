@@ -1,0 +1,1 @@
+"""Training data that rules and models make."""

@@ -1,0 +1,1 @@
+"""The built-in metrics. Each is a function of its options, and none imports torch until it scores."""
