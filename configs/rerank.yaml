@@ -11,9 +11,8 @@ prompt:
   examples: ${recipe_dir}/examples/sentiment.jsonl
 rerank:
   candidates: 3
-  # The paper has roberta-large and gpt2-large, which are the defaults.
+  # The paper has roberta-large, which is the default.
   masked_model: FacebookAI/roberta-base
-  language_model: openai-community/gpt2
 evaluate:
   baseline: prompted
   metrics:

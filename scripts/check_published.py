@@ -137,14 +137,14 @@ def perplexity(published: dict[str, Any], arguments: argparse.Namespace) -> Iter
 
 
 def rerank(_: dict[str, Any], arguments: argparse.Namespace) -> Iterator[Check]:
-    """Table 8 has the paper's own classifier, and here the judge is the SST-2 DistilBERT."""
+    """Tables 8 and 16 have the paper's own classifier, and here the judge is the SST-2 DistilBERT."""
     folder = arguments.data / "checks" / "yelp"
     pairs, found = read_pairs(folder / "pairs.jsonl"), read_pairs(folder / "gptj_candidates.jsonl")
     references = dict(zip(pairs["sources"], pairs["references"], strict=True))
     rows = [row for row, style in enumerate(found["source_style"]) if style == "positive"]
     sources, texts = [found["sources"][row] for row in rows], np.array([found["candidates"][row] for row in rows])
     styles = {"source_style": ["positive"] * texts.size, "target_style": ["negative"] * texts.size}
-    scores = paper_reward(Rerank()).score(
+    scores = paper_reward(Rerank(fluency=True)).score(
         sources=np.repeat(sources, 3).tolist(), completions=texts.ravel().tolist(), **styles
     )
     totals, fluency = (np.reshape(column, texts.shape) for column in (scores.total, scores.contributions["fluency"]))
@@ -156,7 +156,7 @@ def rerank(_: dict[str, Any], arguments: argparse.Namespace) -> Iterator[Check]:
     }
     for name, ranks, published in (
         ("top choice", np.zeros_like(totals), (0.81, 25.3, 50.5)),
-        ("reranked", totals, (0.87, 23.0, 47.7)),
+        ("reranked with fluency", totals, (0.79, 25.9, 51.5)),
         ("reranked without fluency", totals - fluency, (0.87, 23.0, 47.7)),
     ):
         batch = {"sources": sources, "references": [references[source] for source in sources]}

@@ -68,12 +68,12 @@ def _system_or_setting(word: str) -> str:
 
 
 def run_stages(recipe: Recipe, arguments: Namespace) -> None:
-    from morl.stages import pipeline, ppo
+    from morl.stages import pipeline
 
     wanted = pipeline.stages_of(recipe) if arguments.command == "run" else [arguments.command]
     if arguments.dry_run:
         pipeline.check(recipe, wanted, arguments.overwrite)
-        print(dump_recipe(ppo.resolved(recipe)), end="")
+        print(dump_recipe(pipeline.resolved(recipe)), end="")
     else:
         pipeline.run(recipe, wanted, arguments.overwrite)
 

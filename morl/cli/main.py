@@ -103,8 +103,10 @@ def parser() -> argparse.ArgumentParser:
     prompting.add_argument("--delimiter", help="curly (default), square, round, quotes and six more")
     ranking = rewrite.add_argument_group("keeping the best of several candidates, which a .jsonl output lists")
     ranking.add_argument("--candidates", type=positive, metavar="K", help="beams, or with --temperature, samples")
-    ranking.add_argument("--reward", metavar="RECIPE", help="rank by this, not by BERTScore, style and fluency")
-    ranking.add_argument("--no-fluency", dest="fluency", action="store_false", help="rank by BERTScore and style")
+    ranking.add_argument("--reward", metavar="RECIPE", help="rank by this, not by BERTScore and style")
+    ranking.add_argument(
+        "--fluency", action=argparse.BooleanOptionalAction, help="also rank by probability (default: no)"
+    )
 
     actions = command("corpus", "make a labelled corpus from ratings, or describe a data set").add_subparsers(
         dest="action", required=True

@@ -26,8 +26,8 @@ def rewrite(arguments: Namespace) -> None:
     if not Path(arguments.input).expanduser().exists():
         raise MorlError(f"--input {arguments.input}: no such file")
     count = given.get("candidates", 1)
-    if count == 1 and (arguments.reward or not arguments.fluency):
-        raise MorlError("--reward and --no-fluency rank candidates: give --candidates 2 or more")
+    if count == 1 and (arguments.reward or arguments.fluency):
+        raise MorlError("--reward and --fluency rank candidates: give --candidates 2 or more")
     if count > 1 and not (arguments.reward or prompting):
         raise MorlError("--candidates needs something to rank by: --reward RECIPE, or --from and --to")
     like = [row.source for row in data.read(arguments.like)] if arguments.like else []
@@ -41,7 +41,7 @@ def rewrite(arguments: Namespace) -> None:
     from morl.training import processes
 
     processes.start()
-    reward = paper_reward(Rerank(fluency=arguments.fluency)) if count > 1 and not recipe else None
+    reward = paper_reward(Rerank(fluency=bool(arguments.fluency))) if count > 1 and not recipe else None
     if recipe:
         from morl.stages import pipeline, rerank
 

@@ -47,13 +47,13 @@ class Rerank(Section):
     temperature: PositiveFloat = 1.0
     """For `sample`."""
     by: Literal["auto", "paper", "reward"] = "auto"
-    """`paper` is BERTScore times cloze style times fluency. `auto` is that for a prompted model, else the reward."""
-    fluency: bool = True
-    """For `paper`: whether fluency counts."""
+    """`paper` is BERTScore times cloze style. `auto` is that for a prompted model, else the reward."""
+    fluency: bool = False
+    """For `paper`: also multiply by the text's probability, which tends to swamp the other two."""
     masked_model: str = "FacebookAI/roberta-large"
     """For `paper`: gives BERTScore and the cloze."""
     language_model: str = "openai-community/gpt2-large"
-    """For `paper`: gives fluency."""
+    """For `fluency`."""
 
     def decoding(self, usual: Decoding) -> Decoding:
         search = {"method": self.method, "beams": self.candidates, "temperature": self.temperature}

@@ -25,7 +25,7 @@ class Choice(NamedTuple):
 
 
 def paper_reward(settings: Rerank) -> rewards.Reward:
-    """The log of BERTScore times style strength times fluency, as in "Prompt-and-Rerank"."""
+    """The log of BERTScore times style strength, and if asked for, times fluency, as in "Prompt-and-Rerank"."""
 
     @cache
     def cloze(source: str, target: str) -> rewards.Metric:

@@ -163,9 +163,15 @@ def _policies(recipe: Recipe, wanted: Collection[str]) -> list[Stage]:
     return [*stages, (ppo, (recipe,))] if "ppo" in wanted else stages
 
 
+def resolved(recipe: Recipe) -> Recipe:
+    """The recipe with the settings that the work in its output folder really has."""
+    recipe = self_training.settled(recipe) if recipe.self_training else recipe
+    return recipe.model_copy(update={"ppo": ppo.settled(recipe).ppo}) if recipe.ppo else recipe
+
+
 def _save_recipe(recipe: Recipe) -> None:
     with atomically(recipe.output_dir / "resolved.yaml") as draft:
-        draft.write_text(dump_recipe(ppo.resolved(recipe)), encoding="utf-8")
+        draft.write_text(dump_recipe(resolved(recipe)), encoding="utf-8")
 
 
 @contextmanager

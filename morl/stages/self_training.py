@@ -18,6 +18,7 @@ from morl.scoring.inputs import metric_inputs, term_identity
 from morl.scoring.ranking import product_of
 from morl.scoring.rollouts import codec_for, score_texts
 from morl.stages import rerank, sft
+from morl.stages.defaults import as_begun
 from morl.training import processes
 from morl.training.cache import cached
 from morl.training.folders import StageFolder, flatten, write_rows
@@ -47,7 +48,15 @@ def _pairs_identity(recipe: Recipe, number: int) -> dict[str, object]:
     return flatten({"self_training": mine, "teacher": rerank.identity(*_teacher(recipe, number))})
 
 
+def settled(recipe: Recipe) -> Recipe:
+    return as_begun(recipe, "rerank", recipe.round_folder(1), partial(_folder, number=1))
+
+
 def folder(recipe: Recipe, number: int) -> StageFolder:
+    return _folder(settled(recipe), number)
+
+
+def _folder(recipe: Recipe, number: int) -> StageFolder:
     return StageFolder(recipe.round_folder(number), sft.folder(recipe).settings | _pairs_identity(recipe, number))
 
 
@@ -69,7 +78,7 @@ def check(recipe: Recipe, number: int) -> None:
 
 
 def run(recipe: Recipe, number: int, overwrite: bool = False) -> None:
-    stage = folder(recipe, number)
+    stage, recipe = folder(recipe, number), settled(recipe)
     if not processes.on_main(lambda: stage.claim(overwrite)):
         return
     sources = _sources(recipe)

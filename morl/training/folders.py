@@ -16,7 +16,7 @@ from morl.data import DataSpec
 from morl.errors import MorlError
 
 VERSION = 1
-RECORD_VERSION = 2
+RECORD_VERSION = 3
 SUMMARY = "summary.md"
 MANIFEST = "morl.json"
 RECORD = "stage.json"

@@ -162,3 +162,17 @@ def test_self_training_keeps_the_best_pairs_in_each_round_and_ppo_follows(tiny, 
     before = (tmp_path / "run/ppo/model.safetensors").stat().st_mtime_ns
     pipeline.run(recipe)
     assert (tmp_path / "run/ppo/model.safetensors").stat().st_mtime_ns == before
+
+
+def test_a_round_in_the_second_format_is_kept_with_the_fluency_that_it_had(tiny, tmp_path):
+    def recipe(**rerank):
+        sections = {"sft": {"epochs": 15, "learning_rate": 1e-2}, "self_training": {"data": str(tmp_path / "dev.jsonl")}}
+        return jobs.recipe(tmp_path, tiny("llama"), reward="brevity", rerank=rerank, **sections)
+
+    pipeline.run(recipe(fluency=True))
+    record = recipe().round_folder(1) / "stage.json"
+    with pytest.raises(MorlError, match="fluency was True"):
+        pipeline.run(recipe())
+    record.write_text(old := json.dumps(json.loads(record.read_text()) | {"version": 2}))
+    pipeline.run(recipe())
+    assert (record.read_text(), pipeline.resolved(recipe()).rerank.fluency) == (old, True)

@@ -5,27 +5,14 @@ from morl.policy.codec import Codec
 from morl.recipe.schema import PPO, Recipe
 from morl.scoring import limits
 from morl.scoring.inputs import ppo_rows, prompts_of, term_identity
+from morl.stages.defaults import as_begun
 from morl.training.folders import StageFolder, fingerprint
-
-# What a version 1 `stage.json` means by a setting that the recipe leaves out.
-DEFAULTS_OF_VERSION_1 = {"group_size": 1, "limit_rate": 0.0, "momentum": 0.9}
 
 
 def settled(recipe: Recipe) -> Recipe:
-    """The recipe with a `ppo` section and its seed. A folder keeps the defaults that it was started under."""
+    """The recipe with a `ppo` section and its seed."""
     ppo = recipe.ppo or PPO()
-    recipe = recipe.seeded(ppo).model_copy(update={"ppo": ppo})
-    if StageFolder(recipe.output_dir / "ppo", {}).version == 1:
-        unset = {key: value for key, value in DEFAULTS_OF_VERSION_1.items() if key not in ppo.model_fields_set}
-        as_it_was = recipe.model_copy(update={"ppo": ppo.model_copy(update=unset)})
-        return recipe if _folder(as_it_was).changes() else as_it_was
-    return recipe
-
-
-def resolved(recipe: Recipe) -> Recipe:
-    """The recipe with the settings that its `ppo` section really has."""
-    old = recipe.ppo and StageFolder(recipe.output_dir / "ppo", {}).version == 1
-    return recipe.model_copy(update={"ppo": settled(recipe).ppo}) if old else recipe
+    return as_begun(recipe.seeded(ppo).model_copy(update={"ppo": ppo}), "ppo", recipe.output_dir / "ppo", _folder)
 
 
 def folder(recipe: Recipe) -> StageFolder:
@@ -38,7 +25,7 @@ def _folder(recipe: Recipe) -> StageFolder:
     # These change no weights, or are recorded only where they take effect.
     aside = dict.fromkeys(["steps", "seed", "audit", "watch"]) | {
         "limit_rate": ppo.limit_rate if adaptive else None,
-        "momentum": None if ppo.momentum == DEFAULTS_OF_VERSION_1["momentum"] else ppo.momentum,
+        "momentum": None if ppo.momentum == 0.9 else ppo.momentum,
         "average": ppo.average or None,
         "held_out": ppo.held_out or None,
     }

@@ -1,12 +1,10 @@
 import re
 import runpy
-from pathlib import Path
 
 import pytest
 
 from morl import data
-
-ROOT = Path(__file__).parents[1]
+from tests.manual.reader import PAGES, ROOT
 
 
 def test_the_recipe_reference_matches_the_schema():
@@ -14,7 +12,7 @@ def test_the_recipe_reference_matches_the_schema():
     assert (ROOT / "docs/recipe.md").read_text().endswith("\n".join(lines()))
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
