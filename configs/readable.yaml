@@ -3,8 +3,9 @@
 # docs/styles.md says where to get the data.
 output_dir: runs/readable
 data:
-  train: data/onestop/pairs.train.jsonl
-  dev: data/onestop/pairs.dev.jsonl
+  train: {path: data/onestop/pairs.train.jsonl, limit: 200}
+  prompts: data/onestop/pairs.train.jsonl
+  dev: {path: data/onestop/pairs.dev.jsonl, limit: 40}
   test: data/onestop/pairs.test.jsonl
 policy:
   model: facebook/bart-base
@@ -12,14 +13,14 @@ scorers:
   difficulty:
     {kind: ranker, model: sentence-transformers/all-MiniLM-L6-v2, data: data/onestop/train.jsonl,
      epochs: 1, batch_size: 8, learning_rate: 1e-4, freeze_embeddings: true}
-sft: {epochs: 1, batch_size: 8, freeze_embeddings: true}
+sft: {epochs: 1, batch_size: 8, learning_rate: 1e-4, freeze_embeddings: true}
 reward_units: spread
 reward:
   difficulty: {metric: ranker, model: "${output_dir}/scorers/difficulty", weight: -1}
-  meaning: {metric: similarity, at_least: sft - 0.02}
+  meaning: {metric: similarity, at_least: sft - 0.03}
   length: {metric: length_ratio, at_least: 0.85, at_most: 1.1}
   repetition: {metric: repetition, at_most: 0.01}
-ppo: {steps: 60}
+ppo: {steps: 30, batch_size: 16, learning_rate: 2e-5, eval_every: 15}
 evaluate:
   rankings: data/onestop/test.jsonl
   metrics:

@@ -64,7 +64,7 @@ class Codec:
         self.template = self.provenance.template = template
         self.suffix = self.provenance.suffix = usual_suffix if suffix is None else suffix
         self._find_special_tokens(model)
-        self._lead, self._delimiters = "", Delimiters("", "")
+        self._lead, self._delimiters, self._history = "", Delimiters("", ""), list[dict[str, str]]()
         if not (self.seq2seq or self.chat):
             if template.endswith("}"):
                 # Nothing else would tell the model where the prompt ends.
@@ -77,6 +77,12 @@ class Codec:
             self.template, self._lead, self.suffix = self.template.removesuffix("\n"), "", delimiters.closing
         if delimiters.opening or not (self.chat or self.seq2seq):
             self._delimiters = delimiters
+
+    def show(self, pairs: Iterable[Example]) -> None:
+        """Open a chat with these, as earlier turns."""
+        for pair in pairs:
+            reply = self._delimiters.opening + pair.references[0] + self.suffix
+            self._history += [{"role": "user", "content": self._asked(pair)}, {"role": "assistant", "content": reply}]
 
     def _find_special_tokens(self, model: str) -> None:
         tokenizer = self.tokenizer
@@ -104,13 +110,15 @@ class Codec:
         return tuple(self.tokenizer(text, add_special_tokens=False, split_special_tokens=True, verbose=False).input_ids)
 
     def prompt_text(self, example: Example) -> str:
+        if not self.chat:
+            return self._asked(example)
+        messages = [*self._history, {"role": "user", "content": self._asked(example)}]
+        text = self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+        return text + self._delimiters.opening
+
+    def _asked(self, example: Example) -> str:
         text, opening = render(self.template, example), self._delimiters.opening
-        if opening and (self.chat or self.seq2seq):
-            text = text.removesuffix(opening).rstrip()
-        if self.chat:
-            messages = [{"role": "user", "content": text}]
-            return self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False) + opening
-        return text
+        return text.removesuffix(opening).rstrip() if opening and (self.chat or self.seq2seq) else text
 
     def prompt(self, example: Example) -> Tokens:
         literal = self._special.search(example.source) is not None

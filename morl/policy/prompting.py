@@ -5,6 +5,7 @@ from dataclasses import replace
 from morl import data
 from morl.data import Example
 from morl.policy import template
+from morl.policy.codec import Codec
 from morl.policy.delimiters import LINE, PAIRS
 from morl.policy.policy import Policy
 from morl.recipe.methods import Prompting
@@ -26,15 +27,16 @@ class Prompter:
         usual = f"Here is a text{before}: {{open}}{{source}}{{close}} Here is a rewrite of the text, which is {after}: "
         whole = settings.template or usual + "{open}"
         self._one = whole.replace("{examples}", "")
-        self.template = whole if "{examples}" in whole else "{examples}" + whole
+        self._placed = "{examples}" in whole
+        self.template = whole if self._placed else "{examples}" + whole
         pair = PAIRS[settings.delimiter]
         self._delimiters = pair if whole.endswith("{open}") else LINE
         self._styles = {name: style for name in STYLES if (style := getattr(settings, name))}
         self._fixed = {"open": pair.opening, "close": pair.closing, "examples": ""}
-        if settings.examples:
-            self._fixed["examples"] = "".join(
-                map(self._shown, data.read(settings.examples, pairs=True, needs=self.needs))
-            )
+        pairs = data.read(settings.examples, pairs=True, needs=self.needs) if settings.examples else []
+        # An example keeps the direction in its own columns, if it has them.
+        self._pairs = [replace(pair, columns={**self._styles, **pair.columns, **self._fixed}) for pair in pairs]
+        self._fixed["examples"] = "".join(map(self._shown, self._pairs))
 
     @property
     def needs(self) -> list[str]:
@@ -46,8 +48,7 @@ class Prompter:
         return replace(example, columns={**example.columns, **self._styles, **self._fixed})
 
     def _shown(self, pair: Example) -> str:
-        """An example keeps the direction in its own columns, if it has them."""
-        prompt = template.render(self._one, replace(pair, columns={**self._styles, **pair.columns, **self._fixed}))
+        prompt = template.render(self._one, pair)
         gap = "" if self._delimiters.opening or prompt[-1].isspace() else "\n" if self._one.endswith("}") else " "
         return f"{prompt}{gap}{pair.references[0]}{self._delimiters.closing.strip()}{_BETWEEN_EXAMPLES}"
 
@@ -59,6 +60,9 @@ class Prompter:
         return self._delimiters.inside(text, source) or text
 
     def load(self, model: str, trust_remote_code: bool = False) -> Policy:
-        policy = Policy.load(model, self.template, "", trust_remote_code)
+        # Shown the examples in one turn, a small chat model answers with one of them.
+        as_turns = not self._placed and Codec(model, trust_remote_code=trust_remote_code).chat
+        policy = Policy.load(model, self._one if as_turns else self.template, "", trust_remote_code)
         policy.codec.delimit(self._delimiters)
+        policy.codec.show(self._pairs if as_turns else [])
         return policy

@@ -48,6 +48,14 @@ def test_examples_come_first_in_their_own_direction(tiny, tmp_path):
     assert text == "{a} as polite: b\n###\nc as curt: d\n###\ngo away as polite:"
 
 
+def test_a_chat_model_gets_examples_as_turns_unless_the_template_places_them(tiny, tmp_path):
+    examples = jobs.write_rows(tmp_path / "e.jsonl", [{"source": "a", "target": "b"}])
+    text = prompt(tiny("llama"), examples=examples, template="{source}: {open}")
+    assert text == "<s>user\na:</s><s>assistant\n{b}</s><s>user\ngo away:</s><s>assistant\n{"
+    text = prompt(tiny("llama"), examples=examples, template="{examples}{source}:")
+    assert text == "<s>user\na: b\n###\ngo away:</s><s>assistant\n"
+
+
 @pytest.mark.parametrize("name", Delimiter.__args__)
 def test_a_rewrite_ends_at_its_delimiter_and_may_contain_it(name):
     pair = PAIRS[name]

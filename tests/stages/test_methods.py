@@ -166,7 +166,10 @@ def test_self_training_keeps_the_best_pairs_in_each_round_and_ppo_follows(tiny, 
 
 def test_a_round_in_the_second_format_is_kept_with_the_fluency_that_it_had(tiny, tmp_path):
     def recipe(**rerank):
-        sections = {"sft": {"epochs": 15, "learning_rate": 1e-2}, "self_training": {"data": str(tmp_path / "dev.jsonl")}}
+        sections = {
+            "sft": {"epochs": 15, "learning_rate": 1e-2},
+            "self_training": {"data": str(tmp_path / "dev.jsonl")},
+        }
         return jobs.recipe(tmp_path, tiny("llama"), reward="brevity", rerank=rerank, **sections)
 
     pipeline.run(recipe(fluency=True))
