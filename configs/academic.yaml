@@ -30,7 +30,7 @@ reward:
   # With room to grow, the policy opens sentences with "For example,", which both scorers like.
   length: {metric: length_ratio, at_least: 0.96, at_most: 1.08}
   repetition: {metric: repetition, at_most: 0.015}
-ppo: {steps: 80, eval_every: 20, held_out: [judge]}
+ppo: {steps: 80, held_out: [judge]}
 evaluate:
   metrics:
     judge: {metric: classifier, model: "${output_dir}/scorers/judge", label: formal, output: accuracy}

@@ -17,8 +17,8 @@ sft: {epochs: 3, batch_size: 16, learning_rate: 1e-4, freeze_embeddings: true, r
 reward:
   style: {metric: classifier, model: "${output_dir}/scorers/sentiment", label_column: target_style, output: probability}
   overlap: {metric: chrf, at_least: 66}
-  repetition: {metric: repetition, at_most: 0.01}
-ppo: {steps: 120, eval_every: 20, held_out: [accuracy]}
+  repetition: {metric: repetition, at_most: 0}
+ppo: {steps: 100, held_out: [accuracy]}
 evaluate:
   metrics:
     accuracy:

@@ -161,8 +161,6 @@ class PPO(Optimisation):
     """GAE's trade of bias for variance, with a value head."""
     whiten: bool = True
     """Give each batch's advantages mean 0 and variance 1."""
-    average: bool = True
-    """Check on dev, and export, a running mean of the weights in place of the latest ones."""
     eval_every: PositiveInt = 10
     """Steps between evaluations on `data.dev`."""
     limit_rate: NonNegativeFloat = 0.05

@@ -10,7 +10,6 @@ from morl.training.folders import StageFolder
 # (section, the last version of `stage.json` to have them, what it means by settings that the recipe leaves out)
 FORMER: list[tuple[str, int, dict[str, Any]]] = [
     ("ppo", 1, {"group_size": 1, "limit_rate": 0.0, "momentum": 0.9}),
-    ("ppo", 2, {"average": False}),
     ("rerank", 2, {"fluency": True}),
 ]
 

@@ -14,7 +14,6 @@ import torch
 from accelerate import Accelerator, DistributedType
 from accelerate.state import AcceleratorState
 from accelerate.utils import set_seed
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
@@ -24,13 +23,11 @@ from morl.errors import MorlError
 from morl.recipe.schema import Hardware, Recipe
 from morl.recipe.sections import Optimisation
 from morl.training import processes, zero
-from morl.training.averaging import Average
 
 T = TypeVar("T")
 Losses = Callable[[nn.Module, list[T]], dict[str, Tensor]]
 """Sums over a micro-batch. The one called `loss` is minimised, and the rest are logged."""
 
-AVERAGE = "average.safetensors"
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -99,7 +96,6 @@ class Engine:
         if recipe.hardware.activation_checkpointing:
             _checkpoint_layers(module)
         self.trained = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
-        self.average = Average(self.trained)
         groups = [
             {
                 "params": [weight for weight in self.trained.values() if (weight.ndim > 1) == matrix],
@@ -173,8 +169,6 @@ class Engine:
         return f"ZeRO-{self.zero_stage} on {processes.count()} processes" if self.deepspeed else "no DeepSpeed"
 
     def save(self, folder: Path) -> None:
-        if self.average.means and processes.is_main():
-            save_file(self.average.means, folder / AVERAGE)
         if self.deepspeed:
             self.wrapped.save_checkpoint(folder, tag="engine", save_latest=False)
         elif processes.is_main():
@@ -184,8 +178,6 @@ class Engine:
                 torch.save(state | {"scaler": scaler.state_dict() if scaler else None}, file)
 
     def load(self, folder: Path) -> None:
-        if (folder / AVERAGE).exists():
-            self.average.means = load_file(folder / AVERAGE)
         if self.deepspeed:
             self.wrapped.load_checkpoint(folder, tag="engine")
             return

@@ -71,12 +71,12 @@ class Run:
         processes.on_main(lambda: self._journal.write(row) if self._journal else None)
 
     def keep(self, save: Callable[[Path], None]) -> None:
-        """Make the model as it is now, or its average if one is kept, the one to export."""
+        """Make the model as it is now the one to export."""
         self._export = f"export-{self.step}"
         path = self.folder.work / self._export
 
         def write() -> None:
-            with folders.atomically(path) as draft, self.engine.average.applied():
+            with folders.atomically(path) as draft:
                 save(draft)
             self._prune("export-*", {self._export, self._saved_export})
 

@@ -26,7 +26,6 @@ def _folder(recipe: Recipe) -> StageFolder:
     aside = dict.fromkeys(["steps", "seed", "audit", "watch"]) | {
         "limit_rate": ppo.limit_rate if adaptive else None,
         "momentum": None if ppo.momentum == 0.9 else ppo.momentum,
-        "average": ppo.average or None,
         "held_out": ppo.held_out or None,
     }
     settings = {

@@ -98,15 +98,12 @@ def run(recipe: Recipe, overwrite: bool = False) -> None:
             rng = np.random.default_rng((recipe.seed, MINIBATCHES, step))
             row |= estimates | {f"multipliers/{name}": value for name, value in limits.current().items()}
             row |= optimise(engine, batch, settings, not network.ragged, rng)
-            if settings.average:
-                with engine.whole():
-                    engine.average.update(step)
             if settings.kl_target:
                 state["kl_coef"] = objectives.adapt_kl_coef(
                     state["kl_coef"], row["kl"], settings.kl_target, settings.batch_size, settings.kl_horizon
                 )
             if dev and (step % settings.eval_every == 0 or step == settings.steps):
-                with engine.whole(), engine.average.applied():
+                with engine.whole():
                     greedy = processes.sharded(partial(roll_out, policy, reward, decoding=survey.decoding), dev)
                 row |= keep_if_best("dev/", greedy, row["kl"] / row["length"])
                 if step % settings.eval_every == 0:  # Where a run ends must not change how it would go on.
