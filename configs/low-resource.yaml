@@ -14,7 +14,7 @@ scorers:
   sentiment:
     {kind: classifier, model: distilbert/distilbert-base-uncased, epochs: 1, batch_size: 32, freeze_embeddings: true,
      data: {path: data/yelp/unpaired.jsonl, columns: {label: source_style}}}
-sft: {epochs: 4, batch_size: 16, learning_rate: 5e-5, freeze_embeddings: true}
+sft: {epochs: 3, batch_size: 16, learning_rate: 1e-4, freeze_embeddings: true}
 reward:
   style:
     &style {metric: classifier, model: "${output_dir}/scorers/sentiment", label_column: target_style, output: probability}
@@ -37,9 +37,9 @@ sweep:
       sft.augment.operations: [spelling, insert, substitute, synonym, swap, delete, split]
     self-trained:
       self_training:
-        data: {path: data/yelp/unpaired.jsonl}
-        keep: 1000
+        data: {path: data/yelp/unpaired.jsonl, every: 4}
+        keep: 400
         balance: target_style
         product: {style: *style, overlap: {metric: bleu}, meaning: {metric: similarity}}
     style reward: {sft.reward_loss.weight: 0.5}
-    ppo: {ppo.steps: 60}
+    ppo: {ppo.steps: 50, ppo.eval_every: 25}

@@ -10,29 +10,27 @@ policy:
   model: facebook/bart-base
   template: "{target_style}: {source}"
 prompt:
-  model: openai-community/gpt2
+  model: HuggingFaceTB/SmolLM2-360M-Instruct
   examples: ${recipe_dir}/examples/sentiment.jsonl
-# Left to its likeliest words, so small a model copies. A larger one makes a far better teacher.
-rerank: {method: sample, candidates: 4, by: reward}
 scorers:
   sentiment:
     {kind: classifier, model: distilbert/distilbert-base-uncased, epochs: 1, batch_size: 32, freeze_embeddings: true,
      data: {path: data/yelp/unpaired.jsonl, columns: {label: source_style}}}
 self_training:
-  data: data/yelp/unpaired.jsonl
-  keep: 400
+  data: {path: data/yelp/unpaired.jsonl, every: 6}
+  keep: 240
   balance: target_style
   product:
     style:
       &style {metric: classifier, model: "${output_dir}/scorers/sentiment", label_column: target_style, output: probability}
     overlap: {metric: bleu}
     meaning: {metric: similarity}
-sft: {epochs: 2, batch_size: 16, learning_rate: 5e-5, freeze_embeddings: true}
+sft: {epochs: 4, batch_size: 16, learning_rate: 1e-4, freeze_embeddings: true}
 reward:
   style: *style
   overlap: {metric: chrf, at_least: 66}
   repetition: {metric: repetition, at_most: 0}
-ppo: {steps: 40}
+ppo: {steps: 40, eval_every: 20}
 evaluate:
   baseline: prompted
   metrics:

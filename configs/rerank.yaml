@@ -7,7 +7,7 @@ data:
   dev: data/yelp/dev.jsonl
   test: data/yelp/test.jsonl
 prompt:
-  model: openai-community/gpt2
+  model: HuggingFaceTB/SmolLM2-135M-Instruct
   examples: ${recipe_dir}/examples/sentiment.jsonl
 rerank:
   candidates: 3

@@ -70,7 +70,7 @@ def _as_spec(spec: DataSpec | str | Path) -> DataSpec:
 
 def _examples(spec: DataSpec, columns: Columns) -> Iterator[Example]:
     empty = True
-    for origin, values in islice(_rows(spec, columns), spec.limit):
+    for origin, values in islice(islice(_rows(spec, columns), 0, None, spec.every), spec.limit):
         empty = False
         yield _cleaned(columns.example(origin, values), spec)
     if empty:

@@ -36,6 +36,8 @@ class DataSpec(BaseModel):
     quoted: bool | None = None
     """Whether double quotes wrap cells, as in CSV, or are part of the text, as in most TSV."""
     encoding: str = "utf-8-sig"
+    every: PositiveInt | None = None
+    """Take only one row in this many, from all through a file that may be sorted."""
     limit: PositiveInt | None = None
     """Take only this many rows from the top."""
     detokenize: bool = False

@@ -36,6 +36,12 @@ def test_a_limit_stops_before_later_rows(write):
     assert len(read(DataSpec(path=write("a.jsonl", '{"source": "a"}\nbroken'), limit=1))) == 1
 
 
+def test_every_takes_rows_from_all_through_the_file(write):
+    path = write("a.txt", "a\nb\n\nc\nd\ne\n")
+    assert [row.source for row in read(DataSpec(path=path, every=2))] == ["a", "c", "e"]
+    assert [row.source for row in read(DataSpec(path=path, every=2, limit=2))] == ["a", "c"]
+
+
 def test_a_fingerprint_follows_content_and_settings_but_not_place(write):
     original = DataSpec(path=write("a.txt", "a\nb\n")).fingerprint()
     assert DataSpec(path=write("moved/b.txt", "a\nb\n")).fingerprint() == original

@@ -44,7 +44,7 @@ def test_the_readmes_recipe(morl, tiny, tmp_path):
         ("readable", "run", SHORT),
         ("rerank", "run", ["prompt.model=MODEL", "prompt.examples=null"]),
         ("low-resource", "sweep --dry-run", ["sweep.variants.augmented=null"]),
-        ("no-pairs", "sweep --dry-run", ["sweep.seeds=2"]),
+        ("no-pairs", "sweep --dry-run", ["sweep.seeds=2", "prompt.model=MODEL"]),
     ],
 )
 def test_the_bundled_recipes(morl, tiny, tmp_path, name, command, more):
