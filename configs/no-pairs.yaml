@@ -25,7 +25,8 @@ self_training:
       &style {metric: classifier, model: "${output_dir}/scorers/sentiment", label_column: target_style, output: probability}
     overlap: {metric: bleu}
     meaning: {metric: similarity}
-sft: {epochs: 4, batch_size: 16, learning_rate: 1e-4, freeze_embeddings: true}
+# Backwards, a model-written pair has a real review as its target.
+sft: {epochs: 2, batch_size: 16, learning_rate: 1e-4, freeze_embeddings: true, reverse: [source_style, target_style]}
 reward:
   style: *style
   overlap: {metric: chrf, at_least: 66}

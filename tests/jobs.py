@@ -43,6 +43,9 @@ def nearly_one(completions):
 def none_for_one(completions):
     return [None if row == 2 else 0.0 for row in range(len(completions))]
 
+def singular(completions, source):
+    return [0.0] * len(completions)
+
 def by_tone(completions, tone):
     return [float(name in text) for name, text in zip(tone, completions)]
 

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from morl.policy import Policy
+from morl.policy.decoding import Completion
 from morl.recipe.reading import bundled_names, load_recipe
 from morl.stages import pipeline
 from tests import jobs
@@ -116,6 +118,13 @@ def test_rewrite_loses_no_text(morl, tmp_path, shouter):
         (["run", "recipe.yaml", "deepspeed.config=missing.json"], "missing.json"),
         (["ppo", "recipe.yaml", "reward.mine.weight=0"], "weight is not 0"),
         (["score", "recipe.yaml", "--input", "train.jsonl"], "no 'output' column"),
+        (["score", "recipe.yaml", "--input", "train.jsonl", "--output", "."], "must be a file"),
+        (["score", "recipe.yaml", "--input", "train.jsonl", "--output", "train.jsonl"], "would be lost"),
+        (["run", "recipe.yaml", "reward.mine.metric=mine.py:singular"], "come as 'sources'"),
+        (
+            ["run", "recipe.yaml", "self_training={data: dev.jsonl, product: {a: {metric: bleu, at_least: sft}}}"],
+            "plain numbers",
+        ),
         (["rewrite", "--policy", "x", "--temperature", "0"], "--temperature"),
     ],
 )
@@ -125,6 +134,23 @@ def test_bad_input_gets_one_line(morl, tiny, tmp_path, words, message):
     assert (status, len(err.splitlines())) == (1, 1)
     assert message in err
     assert not (tmp_path / "run").exists()
+
+
+def test_a_run_is_kept_when_its_folder_is_moved(morl, tiny, tmp_path):
+    (tmp_path / "here").mkdir()
+    settings = json.dumps(jobs.settings(tmp_path / "here", tiny("bart"), ppo={"steps": 1}))
+    (tmp_path / "here/recipe.yaml").write_text(settings.replace(str(tmp_path / "here"), "${recipe_dir}"))
+    assert morl("ppo", "here/recipe.yaml")[0] == 0
+    (tmp_path / "here").rename(tmp_path / "there")
+    assert "is finished, and is kept" in morl("ppo", "there/recipe.yaml")[2]
+
+
+def test_a_rewrite_that_loses_a_sentence_is_not_finished(shouter):
+    policy = Policy.load(shouter)
+    whole, empty = (Completion(list(policy.codec.completion(text)), finished=True) for text in ("A.", ""))
+    split = [("a.", " "), ("b.", "")]
+    assert policy._joined(split, [whole, whole]) == ("A. A.", True)
+    assert not policy._joined(split, [whole, empty]).finished
 
 
 def test_running_out_of_memory_names_the_settings(morl, tiny, tmp_path):

@@ -14,7 +14,7 @@ from rapidfuzz.distance import Levenshtein
 from morl import data
 from morl.data import ratings
 from morl.errors import MorlError
-from morl.training.folders import write_rows
+from morl.training.folders import check_output, write_rows
 from rewards.sentences import sentences
 
 
@@ -24,10 +24,9 @@ def corpus(arguments: Namespace) -> None:
 
 def _write(arguments: Namespace, rows: Iterable[dict[str, Any]]) -> None:
     target: Path = arguments.output
-    if target.suffix.lower() != ".jsonl" or not target.parent.is_dir():
-        raise MorlError(f"--output {target}: must be a .jsonl file in a folder that exists")
-    if target.exists() and arguments.file.exists() and target.samefile(arguments.file):
-        raise MorlError(f"--output {target} is the input file, and the original would be lost")
+    if target.suffix.lower() != ".jsonl":
+        raise MorlError(f"--output {target}: must be a .jsonl file")
+    check_output(target, [arguments.file])
     write_rows(target, rows)
 
 

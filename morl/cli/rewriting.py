@@ -28,6 +28,8 @@ def rewrite(arguments: Namespace) -> None:
     count = given.get("candidates", 1)
     if count == 1 and (arguments.reward or arguments.fluency):
         raise MorlError("--reward and --fluency rank candidates: give --candidates 2 or more")
+    if arguments.reward and arguments.fluency:
+        raise MorlError("--reward ranks as its recipe says, so set rerank.fluency there")
     if count > 1 and not (arguments.reward or prompting):
         raise MorlError("--candidates needs something to rank by: --reward RECIPE, or --from and --to")
     like = [row.source for row in data.read(arguments.like)] if arguments.like else []

@@ -38,7 +38,17 @@ _STYLE = (
     "gleu",
     "edit_distance",
 )
-_MEANING = ("similarity", "bertscore", "bartscore", "entailment", "summary_match", "chrf", "bleu", "preservation")
+_MEANING = (
+    "similarity",
+    "bertscore",
+    "bartscore",
+    "entailment",
+    "summary_match",
+    "content_words",
+    "chrf",
+    "bleu",
+    "preservation",
+)
 
 
 def named(recipe: Recipe) -> dict[str, MetricSpec]:

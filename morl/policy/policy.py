@@ -21,6 +21,7 @@ from morl.recipe.sections import Decoding, Lora, Optimisation
 from morl.training import processes
 from morl.training.pretrained import open_pretrained
 from rewards.neural.linear import quicken
+from rewards.sentences import sentences
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -99,7 +100,7 @@ class Policy:
         """Rewrite each source. One that is too long for the policy is rewritten piece by piece."""
         rewrites = self.attempt([Example(row) if isinstance(row, str) else row for row in examples], decoding)
         if cut := sum(not rewrite.finished for rewrite in rewrites):
-            log.warning(f"{cut} of {len(rewrites)} outputs reached the token limit before they ended")
+            log.warning(f"{cut} of {len(rewrites)} outputs reached the token limit or lost a part")
         return [rewrite.text for rewrite in rewrites]
 
     def attempt(self, examples: Sequence[Example], decoding: Decoding | None = None) -> list[Rewrite]:
@@ -131,15 +132,22 @@ class Policy:
         return rewrites
 
     def _joined(self, split: Sequence[tuple[str, str]], completions: Sequence[Completion]) -> Rewrite:
-        parts = (self.codec.text(one.tokens, piece) + gap for (piece, gap), one in zip(split, completions, strict=True))
-        return Rewrite("".join(parts), all(completion.finished for completion in completions))
+        parts = [
+            (piece, self.codec.text(one.tokens, piece), gap)
+            for (piece, gap), one in zip(split, completions, strict=True)
+        ]
+        lost_a_part = len({bool(text) for piece, text, _ in parts if piece}) > 1
+        finished = all(completion.finished for completion in completions) and not lost_a_part
+        return Rewrite("".join(text + gap for _, text, gap in parts), finished)
 
     def _split(self, example: Example) -> list[tuple[str, str]]:
         """(piece, the white space after it). Given far more than it ever saw, a policy drops text."""
         familiar = 1.25 * self.codec.provenance.longest_source or self.codec.window
 
         def fits(text: str) -> bool:
-            return len(self.codec.plain(text)) <= familiar and self.codec.fits(replace(example, source=text))
+            # Rewritten in fragments, a sentence would gain stops and capitals in its middle.
+            most = familiar * (2 if len(sentences(text)) == 1 else 1)
+            return len(self.codec.plain(text)) <= most and self.codec.fits(replace(example, source=text))
 
         body = example.source.strip()
         if not body:

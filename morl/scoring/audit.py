@@ -30,10 +30,10 @@ class Finding:
     """The good rewrite and the probe, where the probe gains most."""
 
 
-def clearly_positive(differences: np.ndarray, errors: float = 2) -> bool:
-    """Whether the mean is so many standard errors over 0. One row shows nothing."""
+def clearly_positive(differences: np.ndarray) -> bool:
+    """Whether the mean is two standard errors over 0. One row shows nothing."""
     count = len(differences)
-    return count > 1 and bool(differences.mean() > errors * differences.std(ddof=1) / np.sqrt(count) + 1e-9)
+    return count > 1 and bool(differences.mean() > 2 * differences.std(ddof=1) / np.sqrt(count) + 1e-9)
 
 
 def examine(

@@ -43,6 +43,8 @@ def fitting(rows: Iterable[tuple[Example, T]], fits: Callable[[T], bool], window
 
 def metric_inputs(needs: set[str]) -> dict[str, Any]:
     """Arguments for `read` that demand the columns that metrics need."""
+    for name in needs & {"source", "target"}:
+        raise MorlError(f"a reward function has an argument {name!r}. The texts come as 'sources' and 'references'")
     return {"pairs": "references" in needs, "needs": sorted(needs - SUPPLIED)}
 
 

@@ -32,19 +32,18 @@ TRAINING = ("sft", "self_training", "ppo")
 REWARD, METRICS = "score", "measure"
 
 
+def trainings_of(recipe: Recipe) -> list[str]:
+    """The stages that train its policy."""
+    return [name for name in TRAINING if (recipe.has_sft_policy if name == "sft" else getattr(recipe, name))]
+
+
 def stages_of(recipe: Recipe) -> list[str]:
     """What `morl run` does."""
-    present = {
-        "styles": recipe.styles,
-        "scorers": recipe.scorers,
-        "sft": recipe.has_sft_policy,
-        "self_training": recipe.self_training,
-        "ppo": recipe.ppo,
-        "evaluate": recipe.data.test or recipe.evaluate,
-    }
-    if not any(present.values()):
+    stages = [name for name in ("styles", "scorers") if getattr(recipe, name)] + trainings_of(recipe)
+    stages += ["evaluate"] * bool(recipe.data.test or recipe.evaluate)
+    if not stages:
         raise MorlError("the recipe has nothing to run: give it scorers, sft, self_training, ppo or data.test")
-    return [name for name, section in present.items() if section]
+    return stages
 
 
 def check(recipe: Recipe, wanted: Collection[str], overwrite: bool = False) -> None:
@@ -71,7 +70,7 @@ def check(recipe: Recipe, wanted: Collection[str], overwrite: bool = False) -> N
             stage.folder(*arguments).check()
     if "evaluate" in wanted:
         # A policy that another recipe made must not be reported as this one's.
-        begun = [name for name in TRAINING if name in stages_of(recipe) and (recipe.output_dir / name).exists()]
+        begun = [name for name in trainings_of(recipe) if (recipe.output_dir / name).exists()]
         for stage, arguments in _policies(recipe, begun):
             if (stage, arguments) not in stages:
                 stage.folder(*arguments).check()
@@ -106,15 +105,14 @@ def run(
         for stage, arguments in _training(recipe, wanted):
             make(stage, arguments)
         if "evaluate" in wanted:
-            evaluate.run(recipe)
+            evaluate.run(processes.on_main(lambda: resolved(recipe)))
 
 
 def prepare_reward(recipe: Recipe, policy: bool = False) -> None:
     """Train what the reward needs before it can score: its scorers, and the policy that it is measured on."""
     if not recipe.reward:
         raise MorlError("the recipe has no reward section")
-    before_ppo = {"sft": recipe.has_sft_policy, "self_training": recipe.self_training}
-    wanted = [REWARD, *(name for name, section in before_ppo.items() if section and (policy or needs_policy(recipe)))]
+    wanted = [REWARD, *(name for name in trainings_of(recipe) if name != "ppo" and (policy or needs_policy(recipe)))]
     (run if recipe.styles or _training(recipe, wanted) else check)(recipe, wanted)
 
 

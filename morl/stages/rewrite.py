@@ -11,12 +11,11 @@ from typing import Any, TextIO
 
 from morl import data
 from morl.data import DataSpec, Example
-from morl.errors import MorlError
 from morl.policy import template
 from morl.scoring.inputs import SUPPLIED
 from morl.scoring.ranking import Rewriter
 from morl.training import processes
-from morl.training.folders import atomically
+from morl.training.folders import atomically, check_output
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +46,7 @@ def run(rewriter: Rewriter, source: DataSpec, target: Path | None) -> None:
             for example, (text, finished, candidates) in zip(chunk, rewrites, strict=True):
                 if example.source.strip() and not (finished and text.strip()):
                     # Half a rewrite would lose the rest of the author's text.
-                    why = "was empty" if finished else "reached the token limit before it ended"
+                    why = "was empty" if finished else "reached the token limit or lost a part"
                     log.warning(f"{example.origin}: the rewrite {why}, so the text is left as it was.")
                     text = example.source
                 print(
@@ -70,10 +69,7 @@ def _json(example: Example, text: str, candidates: list[dict[str, Any]]) -> str:
 
 
 def _open(target: Path, source: DataSpec, stack: ExitStack) -> TextIO:
-    if target.is_dir() or not target.parent.is_dir():
-        raise MorlError(f"--output {target}: must be a file in a folder that exists")
-    if target.is_file() and any(file.exists() and file.samefile(target) for file in source.files()):
-        raise MorlError(f"--output {target} is the input file, and the original would be lost")
+    check_output(target, source.files())
     # A pipe or a device cannot be replaced.
     path = target if target.exists() and not target.is_file() else stack.enter_context(atomically(target.resolve()))
     return stack.enter_context(path.open("w", encoding="utf-8"))

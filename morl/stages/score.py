@@ -13,11 +13,13 @@ from morl.recipe.schema import Recipe
 from morl.scoring.inputs import metric_inputs, reward_of
 from morl.scoring.rollouts import codec_for, score_texts
 from morl.stages import pipeline
-from morl.training.folders import write_rows
+from morl.training.folders import check_output, write_rows
 
 
 def run(recipe: Recipe, source: Path, target: Path | None = None) -> None:
     """Print each metric and the total for {source, output} rows, and write them to `target` as JSON Lines."""
+    if target:
+        check_output(target, [source])
     needs = {column for spec in recipe.reward.values() for column in spec.load().needs}
     rows = data.read(source, **metric_inputs({"output", *needs}))
     pipeline.prepare_reward(recipe)

@@ -66,6 +66,8 @@ def check(recipe: Recipe, number: int) -> None:
         raise MorlError("self_training needs a teacher: a prompt section, or pairs in data.train")
     if not (settings.product or recipe.reward):
         raise MorlError("self_training needs something to rank pairs by: its own product, or a reward section")
+    if any(spec.anchors for spec in settings.product.values()):
+        raise MorlError("self_training.product: give its limits in plain numbers")
     ranks_by_reward = not settings.product or (recipe.rerank and not rerank.by_paper(recipe))
     if ranks_by_reward and recipe.needs_calibration:
         raise MorlError(
@@ -97,6 +99,7 @@ def _sources(recipe: Recipe) -> list[Example]:
     settings = _settings(recipe)
     needs = {column for spec in (settings.product or recipe.reward).values() for column in spec.load().needs}
     needs |= {*template.columns(Codec(recipe.policy.model, **recipe.policy.options).template), *rerank.needs(recipe)}
+    needs |= set((recipe.sft and recipe.sft.reverse) or ())
     return data.read(settings.data, **metric_inputs(needs | set(filter(None, [settings.balance]))))
 
 

@@ -95,7 +95,7 @@ def train(
     policy.choose_trainable(settings, settings.lora)
     *unpaired, (pairs, epochs) = _phases(recipe, policy.codec)
     if settings.reverse:
-        pairs += augmenting.reversed_pairs(pairs, settings.reverse)
+        pairs, more = ([*rows, *augmenting.reversed_pairs(rows, settings.reverse)] for rows in (pairs, more))
     if augment := settings.augment:
         pairs += processes.on_main(lambda: augmenting.augmented(pairs, augment, recipe.seed))
     sources: dict[tuple[int, ...], Example] = {}

@@ -35,7 +35,10 @@ def ablation(recipe: Recipe) -> Sweep:
         raise MorlError("an ablation needs a ppo section, and a reward with two terms or more")
     variants: dict[str, dict[str, Any]] = {"all terms": {}}
     variants |= {f"without {name}": {f"reward.{name}.weight": 0} for name in terms}
-    return Sweep(variants=variants, **(recipe.sweep or Sweep()).model_dump(include={"seeds", "reseed"}))
+    baseline = recipe.sweep.baseline if recipe.sweep and recipe.sweep.baseline in variants else None
+    return Sweep(
+        variants=variants, **(recipe.sweep or Sweep()).model_dump(include={"seeds", "reseed"}), baseline=baseline
+    )
 
 
 def trials(sweep: Sweep, seed: int) -> dict[str, dict[str, Any]]:
@@ -85,7 +88,7 @@ def plan(load: Loader, sweep: Sweep) -> dict[str, list[Recipe]]:
                 [
                     *overrides,
                     f"output_dir={json.dumps(str(folder / f'seed-{seed}'), ensure_ascii=False)}",
-                    *(f"{s}.seed={seed}" for s in reseeded),
+                    *(f"{s}.seed={trial.seeded(getattr(trial, s)).seed + seed - trial.seed}" for s in reseeded),
                 ]
             )
             for seed in range(trial.seed, trial.seed + (sweep.seeds if reseeded else 1))
@@ -124,9 +127,7 @@ def run(load: Loader, sweep: Sweep, folder_name: str = "sweep", overwrite: bool 
 
 
 def _stages(recipe: Recipe) -> list[str]:
-    training = [
-        stage for stage in pipeline.TRAINING if (recipe.has_sft_policy if stage == "sft" else getattr(recipe, stage))
-    ]
+    training = pipeline.trainings_of(recipe)
     return [*training, pipeline.REWARD] if recipe.rerank else training
 
 

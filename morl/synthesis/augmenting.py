@@ -18,6 +18,7 @@ from rewards.neural.batching import batches, pad
 
 _RULES = {"spelling": noise.spelling, "delete": noise.delete, "split": noise.split, "learner": noise.learner}
 LIKELIEST = 20
+FAULTS = 0.1
 
 
 def check(settings: Augment) -> None:
@@ -45,9 +46,9 @@ def reversed_pairs(pairs: Sequence[Example], columns: Sequence[str]) -> list[Exa
     ]
 
 
-def noised_pairs(texts: Sequence[Example], seed: int, rate: float = 0.1) -> list[Example]:
+def noised_pairs(texts: Sequence[Example], seed: int) -> list[Example]:
     """Pairs whose targets are clean texts, and whose sources have a learner's faults."""
-    sources = (noise.changed(t.source, noise.learner, rate, Random(f"{seed} {row}")) for row, t in enumerate(texts))
+    sources = (noise.changed(t.source, noise.learner, FAULTS, Random(f"{seed} {row}")) for row, t in enumerate(texts))
     return [
         replace(text, source=source, references=(text.source,)) for text, source in zip(texts, sources, strict=True)
     ]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -107,6 +108,14 @@ def atomically(path: Path) -> Iterator[Path]:
         remove(draft)
 
 
+def check_output(target: Path, inputs: Iterable[Path]) -> None:
+    """Refuse an `--output` that would cost the user something."""
+    if target.is_dir() or not target.parent.is_dir():
+        raise MorlError(f"--output {target}: must be a file in a folder that exists")
+    if target.is_file() and any(file.exists() and file.samefile(target) for file in inputs):
+        raise MorlError(f"--output {target} is the input file, and the original would be lost")
+
+
 def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
     """As JSON Lines, whole or not at all."""
     with atomically(path) as draft, draft.open("w", encoding="utf-8") as file:
@@ -167,7 +176,7 @@ class StageFolder:
             if "sha256:" in f"{before.get(key)}{now.get(key)}"
             else f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
             for key in {**before, **now}
-            if before.get(key) != now.get(key)
+            if _placeless(key, before.get(key)) != _placeless(key, now.get(key))
         ]
         if self.steps is not None and self.steps < progress:
             changes.append(f"it has run {progress} steps, more than the {self.steps} asked for")
@@ -179,7 +188,8 @@ class StageFolder:
             listed = "; ".join(changes[:4]) + (f"; and {len(changes) - 4} more" if len(changes) > 4 else "")
             raise MorlError(
                 f"{self.path} was made with other inputs: {listed}. "
-                "Set another output_dir, or train with --overwrite to start it afresh"
+                "Set another output_dir, train with --overwrite to start it afresh, "
+                "or use the run's resolved.yaml as the recipe"
             )
 
     def _discard_if_changed(self) -> None:
@@ -226,6 +236,11 @@ class StageFolder:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 with atomically(self.path) as draft:
                     shutil.copytree(other, draft, ignore=lambda *_: [self.work.name], copy_function=_link_or_copy)
+
+
+def _placeless(key: str, value: Any) -> Any:
+    """A user's function is the same one wherever its file is moved."""
+    return re.sub(r"^[^|]*/(?=[^/|]*\.py:)", "", value) if key.endswith(".metric") and value else value
 
 
 def _link_or_copy(source: str, target: str) -> None:

@@ -15,12 +15,15 @@ FUNCTION_WORDS = """
     who whom whose which what when where why how whether
     am is are was were be been being do does did done have has had having
     can could may might must shall should will would
-    of in on at to for from by with about as into onto over under among between through during within upon per via
-    up out off than then and or but so if because since while although though however therefore thus also very too just
+    of in on at to for from by with about as into onto among between through during within upon per via
+    than then and or but so if because since while although though however therefore thus also very too just
 """
 # Reached by "model" and "models", or "graf" and "graph".
 ALIKE = 0.84
-_WORD = re.compile(r"\d+(?:\.\d+)+|[^\W_]+")
+# These match only themselves, or "note" would stand for "not".
+NEGATIONS = {"no", "not", "nor", "none", "never", "neither", "without"}
+_WORD = re.compile(r"(?:(?<!\w)-)?\d+(?:\.\d+)*\b|[^\W_]+")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 _NEGATION = re.compile(r"(?:\b(?:ca|wo))?n['’]t\b|\bcannot\b")
 
 
@@ -33,7 +36,7 @@ def content_words(
     skipped = set(FUNCTION_WORDS.split()) if ignore is None else {word.casefold() for word in ignore}
 
     def score(*texts: str) -> float:
-        had, has = (set(_WORD.findall(_NEGATION.sub(" not", text.casefold()))) - skipped for text in texts)
+        had, has = (_words(text) - skipped for text in texts)
         recall, precision = _share_found(had, has), _share_found(has, had)
         f1 = 2 * recall * precision / (recall + precision or 1)
         return {"recall": recall, "precision": precision, "f1": f1}[output]
@@ -41,14 +44,18 @@ def content_words(
     return best_match(against, lambda pairs: [score(*pair) for pair in pairs], bounds=(0, 1))
 
 
+def _words(text: str) -> set[str]:
+    return set(_WORD.findall(_NEGATION.sub(" not", _THOUSANDS.sub("", text.casefold()))))
+
+
 def _share_found(words: set[str], among: set[str]) -> float:
     # Only with the same first letter, or "possible" would stand for "impossible".
     by_initial: dict[str, list[str]] = {}
-    for word in filter(str.isalpha, among):
+    for word in filter(str.isalpha, among - NEGATIONS):
         by_initial.setdefault(word[0], []).append(word)
 
     def respelt(word: str) -> bool:
         near = process.extractOne(word, by_initial.get(word[0], []), scorer=JaroWinkler.similarity, score_cutoff=ALIKE)
-        return word.isalpha() and near is not None
+        return word.isalpha() and word not in NEGATIONS and near is not None
 
     return 1 - sum(not respelt(word) for word in words - among) / max(len(words), 1)

@@ -64,8 +64,7 @@ def bartscore(
     checkpoint = Checkpoint(model, **runtime)
 
     def verify() -> None:
-        if not checkpoint.config.is_encoder_decoder:
-            raise RewardError(f"{model} is not an encoder-decoder model, such as BART")
+        _require_encoder_decoder(checkpoint)
 
     def score(pairs: list[Pair]) -> np.ndarray:
         from rewards.neural.likelihood import conditional
@@ -111,8 +110,7 @@ def summary_match(
 
     def verify() -> None:
         match.check()
-        if not checkpoint.config.is_encoder_decoder:
-            raise RewardError(f"{model} is not an encoder-decoder model, such as BART")
+        _require_encoder_decoder(checkpoint)
 
     def score(pairs: list[Pair]) -> list[float]:
         from rewards.neural.summaries import summarise
@@ -122,6 +120,11 @@ def summary_match(
         return match(sources=summaries[::2], completions=summaries[1::2])
 
     return best_match(against, score, bounds=(0, 1), model=model, other_models=(scorer,), verify=verify)
+
+
+def _require_encoder_decoder(checkpoint: Checkpoint) -> None:
+    if not checkpoint.config.is_encoder_decoder:
+        raise RewardError(f"{checkpoint.name} is not an encoder-decoder model, such as BART")
 
 
 def _directed(pairs: list[Pair], direction: Direction) -> list[Pair]:

@@ -10,6 +10,7 @@ import torch
 
 from rewards.errors import RewardError
 from rewards.metric import Pair
+from rewards.sentences import sentence_ends
 
 Texts = tuple[str, ...]
 Encoded = TypeVar("Encoded")
@@ -67,10 +68,8 @@ def _halves(item: Texts) -> Iterator[Texts]:
 def _cut(text: str) -> Pair:
     """Split near the middle: after a sentence if possible, else between words, else anywhere."""
     middle = len(text) // 2
-    for boundary in (r"(?<=[.!?])\s|(?<=。)", r"\s"):
-        cuts = [m.start() for m in re.finditer(boundary, text)]
-        cuts = [cut for cut in cuts if abs(cut - middle) < len(text) // 4]
-        if cuts:
+    for places in (sentence_ends(text, 0, len(text)), (space.start() for space in re.finditer(r"\s", text))):
+        if cuts := [cut for cut in places if abs(cut - middle) < len(text) // 4]:
             cut = min(cuts, key=lambda cut: abs(cut - middle))
             return text[:cut], text[cut:].lstrip()
     return text[:middle], text[middle:]

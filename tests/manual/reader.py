@@ -56,6 +56,7 @@ def furnish(tiny, folder):
     for name in ("draft.txt", "paragraphs.txt", "examples.txt"):
         (folder / name).write_text("we test\n")
     (folder / "outputs.txt").write_text("we test\n" * len(PAIRS))
+    table(folder / "rows.csv", [{"source": "we", "output": "we test", "target": "we"}])
     table(folder / "drafts.csv", [{"id": 1, "draft": "we test"}])
     table(folder / "ratings.csv", [{"source": "we", "output": "we"[:n], "rating": n} for n in (0, 1, 2)])
     ratings = [{"text": n, "rater": rater, "task": 1, "score": n, "seconds": 600} for rater in "ab" for n in (1, 5)]

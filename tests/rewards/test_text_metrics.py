@@ -128,6 +128,8 @@ def test_content_words_allow_corrections_and_see_losses(completion, recall, prec
     assert one("content_words", source, completion) == approx(2 * recall * precision / (recall + precision))
 
 
-def test_content_words_tell_a_prefix_and_take_another_language():
+def test_content_words_tell_opposites_apart_and_take_another_language():
     assert one("content_words", "It is possible.", "It is impossible.") == 0
+    assert one("content_words", "Note: it is not.", "Note: it is.", output="recall") == 0.5
+    assert one("content_words", "Over -5 of 1,200", "Under 5 of 1200") == approx(1 / 3)
     assert one("content_words", "Der Hund", "Ein Hund", ignore=["Der", "ein"]) == 1

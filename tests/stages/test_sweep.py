@@ -89,3 +89,8 @@ def test_every_trial_is_checked_before_any_is_run(tiny, tmp_path, settings, mess
     with pytest.raises(MorlError, match=message):
         sweep.run(loader(tmp_path, tiny("llama"), sft={}), Sweep(**settings))
     assert not (tmp_path / "run").exists()
+
+
+def test_a_stages_own_seed_is_where_its_runs_start(tiny, tmp_path):
+    runs = sweep.plan(loader(tmp_path, tiny("bart"), sft={"seed": 7}, ppo={}), Sweep(seeds=2))
+    assert [(run.sft.seed, run.ppo.seed) for run in runs["recipe"]] == [(7, 0), (8, 1)]
