@@ -22,19 +22,16 @@ class Endpoint:
         url: The API's base, such as `http://127.0.0.1:8000/v1`.
         key_env: The environment variable that holds the key. A local server needs none.
         cache: A folder that keeps replies between runs. Without one they last as long as this object.
-        retries: For lost connections and statuses 408, 409, 429 and 5xx. The `openai` client backs
-            off exponentially and obeys `Retry-After`.
+        whole_only: A reply that reaches `max_tokens` counts as empty.
     """
 
     url: str
     model: str
     key_env: str = "OPENAI_API_KEY"
-    temperature: float = 0.0
     max_tokens: int = 512
     cache: str | Path | None = None
     concurrency: int = 8
-    retries: int = 5
-    timeout: float = 120.0
+    whole_only: bool = False
     _replies: dict[str, str] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -50,7 +47,7 @@ class Endpoint:
     @property
     def signature(self) -> str:
         """Everything that decides a reply, apart from the prompt."""
-        settings = f"temperature:{self.temperature}|max_tokens:{self.max_tokens}"
+        settings = f"temperature:0.0|max_tokens:{self.max_tokens}"
         return f"url:{self.url}|model:{self.model}|{settings}"
 
     def complete(self, prompts: Sequence[str], usable: Callable[[str], bool] = lambda reply: True) -> list[str]:
@@ -75,8 +72,8 @@ class Endpoint:
         return openai.OpenAI(
             base_url=self.url,
             api_key=self._key() or "none",  # The client insists on one.
-            max_retries=self.retries,
-            timeout=self.timeout,
+            max_retries=5,  # For lost connections and statuses 408, 409, 429 and 5xx, with backoff.
+            timeout=120,
         )
 
     def _ask(self, client: Any, prompt: str) -> str:
@@ -84,7 +81,7 @@ class Endpoint:
             response = client.chat.completions.create(
                 model=self.model,
                 messages=[{"role": "user", "content": prompt}],
-                temperature=self.temperature,
+                temperature=0.0,
                 max_tokens=self.max_tokens,
             )
         except Exception as error:
@@ -97,7 +94,9 @@ class Endpoint:
         content = getattr(choices[0].message, "content", None) if choices else None
         if not isinstance(content, str):
             raise RewardError(f"{self.model} at {self.url} sent a response with no text")
-        return self._without_key(content)
+        return (
+            "" if self.whole_only and choices and choices[0].finish_reason == "length" else self._without_key(content)
+        )
 
     def _key(self) -> str:
         return os.environ.get(self.key_env, "").strip()

@@ -39,7 +39,9 @@ def write(writer: Writer, usual: str, rows: Sequence[Example], cache: Path) -> l
     prompter = Prompter(Prompting(template=writer.template or usual))
     rows = list(map(prompter.fill, rows))
     if writer.url:
-        endpoint = Endpoint(writer.url, writer.model, writer.key_env, max_tokens=2048, cache=cache / "replies")
+        endpoint = Endpoint(
+            writer.url, writer.model, writer.key_env, max_tokens=2048, whole_only=True, cache=cache / "replies"
+        )
         replies = processes.on_main(
             lambda: endpoint.complete([template.render(prompter.template, row) for row in rows])
         )

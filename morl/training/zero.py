@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from accelerate import DeepSpeedPlugin
+from accelerate.utils import patch_environment
 
 from morl.errors import MorlError
 from morl.recipe.schema import DeepSpeed
@@ -40,7 +41,9 @@ def plugin(section: DeepSpeed | None, max_grad_norm: float, precision: str) -> A
         # torch's fused AdamW serves offloading too, with nothing to compile.
         "zero_force_ds_cpu_optimizer": False,
     }
-    return DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=False)
+    # The launcher's settings are in `config` by now, and accelerate would refuse to be given them twice.
+    with patch_environment(accelerate_config_ds_fields=""):
+        return DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=False)
 
 
 @contextmanager

@@ -39,6 +39,14 @@ def test_the_cache_outlives_the_client_and_a_failure(server, tmp_path):
     assert not any(KEY in file.read_text() for file in tmp_path.iterdir())
 
 
+def test_a_reply_that_was_cut_off_can_be_dropped(server):
+    server.reply = lambda _: (200, {"choices": [{"message": {"content": "Half a"}, "finish_reason": "length"}]})
+    assert [Endpoint(server.url, "m", whole_only=whole).complete(["a"]) for whole in (False, True)] == [
+        ["Half a"],
+        [""],
+    ]
+
+
 def test_rate_limits_and_server_errors_are_retried(server):
     replies = iter([(429, {}), (503, {}), "done"])
     server.reply = lambda prompt: next(replies)
