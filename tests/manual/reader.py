@@ -5,6 +5,9 @@ import re
 import shutil
 from pathlib import Path
 
+import torch
+from transformers import AutoConfig, AutoModelForSeq2SeqLM
+
 from morl.policy import Policy
 from tests import jobs
 
@@ -43,6 +46,10 @@ def stand_in(tiny, folder):
     """A folder of a hub model's name comes before the hub, so recipes run as they are."""
     for name, family in STAND_INS.items():
         shutil.copytree(tiny(family), folder / name)
+    roomy = AutoConfig.from_pretrained(tiny("bart"), max_position_embeddings=512)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        AutoModelForSeq2SeqLM.from_config(roomy).save_pretrained(folder / "facebook/bart-base")
     judge = shutil.copytree(tiny("classifier"), folder / "distilbert/distilbert-base-uncased-finetuned-sst-2-english")
     config = judge / "config.json"
     config.write_text(config.read_text().replace('"draft"', '"bad"').replace('"formal"', '"good"'))
@@ -68,6 +75,6 @@ def furnish(tiny, folder):
     Policy.load(tiny("bart"), "{examples} {source}").save(folder / "runs/like/sft")
     (folder / "ds.json").write_text(json.dumps({"zero_optimization": {"stage": 1}}))
     data = dict.fromkeys(["train", "dev", "test"], "pairs.csv")
-    terms = {"same": {"metric": "chrf", "against": "references", "weight": 10}}
+    terms = {"same": {"metric": "chrf"}}
     settings = jobs.settings(folder, tiny("bart"), reward="brevity", terms=terms, data=data)
     return settings | {"sft": {"epochs": 10, "learning_rate": 1e-2}, "evaluate": {"resamples": 100}}

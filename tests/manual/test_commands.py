@@ -57,6 +57,8 @@ def test_it_runs(morl, tiny, tmp_path, name, walk):
     if re.search("deepspeed|accelerate", name):
         pytest.importorskip("deepspeed")
     short = {"ppo": {"steps": 1, "batch_size": 4, "max_new_tokens": 4}, "sweep": {"seeds": 1}}
+    if name == "rewards.md":  # Its audit needs a reward that passes.
+        short["reward"] = {"same": {"metric": "chrf", "against": "references"}}
     (tmp_path / "recipe.yaml").write_text(json.dumps(furnish(tiny, tmp_path) | short))
     for command in walk:
         if command.startswith("python scripts/"):  # They need licensed data and a quiet machine.
