@@ -24,13 +24,14 @@ sft: {epochs: 3, batch_size: 16, learning_rate: 5e-5, freeze_embeddings: true}
 reward_units: spread
 reward:
   style: {metric: classifier, model: "${output_dir}/scorers/formality", label: formal, output: probability}
-  fluency: {metric: log_likelihood, model: "${output_dir}/scorers/formal_lm", per: shorter}
-  # Fluency pays for dropping rare words, and embedding similarity hardly notices that.
-  meaning: {metric: content_words, at_least: sft - 0.02}
+  fluency: {metric: log_likelihood, model: "${output_dir}/scorers/formal_lm", per: shorter, weight: 0.5}
+  # Fluency pays for dropping rare words. Looser limits raise the scores, and the rewrites lose details.
+  meaning: {metric: similarity, at_least: sft - 0.02}
+  overlap: {metric: chrf, at_least: sft - 5}
   # With room to grow, the policy opens sentences with "For example,", which both scorers like.
-  length: {metric: length_ratio, at_least: 0.96, at_most: 1.08}
+  length: {metric: length_ratio, at_least: 0.95, at_most: 1.03}
   repetition: {metric: repetition, at_most: 0.015}
-ppo: {steps: 80, held_out: [judge]}
+ppo: {steps: 50, held_out: [judge]}
 evaluate:
   metrics:
     judge: {metric: classifier, model: "${output_dir}/scorers/judge", label: formal, output: accuracy}

@@ -21,12 +21,12 @@ reward:
   overlap: {metric: chrf, at_least: 66}
   repetition: {metric: repetition, at_most: 0}
 evaluate:
+  decoding: {batch_size: 125}
   metrics:
     accuracy:
       {metric: classifier, model: distilbert/distilbert-base-uncased-finetuned-sst-2-english,
        label_column: target_style, output: accuracy}
     bleu: {metric: bleu, against: references}
-    similarity: {metric: similarity}
 sweep:
   baseline: baseline
   variants:
@@ -42,4 +42,4 @@ sweep:
         balance: target_style
         product: {style: *style, overlap: {metric: bleu}, meaning: {metric: similarity}}
     style reward: {sft.reward_loss.weight: 0.5}
-    ppo: {ppo.steps: 50, ppo.eval_every: 25}
+    ppo: {ppo.steps: 40, ppo.eval_every: 20}

@@ -17,7 +17,7 @@ from rewards.checkpoint import Checkpoint
 from rewards.errors import RewardError, describe, unknown
 from rewards.functions import find, from_function, source_hash
 from rewards.metric import Metric
-from rewards.metrics import content, edits, fluency, judge, meaning, overlap, preservation, style
+from rewards.metrics import edits, fluency, judge, meaning, overlap, preservation, style
 
 Factory = Callable[..., Metric]
 
@@ -38,7 +38,6 @@ BUILT_IN: dict[str, tuple[Factory, str, str]] = {
     "entailment": (meaning.entailment, "0 to 1", "higher"),
     "summary_match": (meaning.summary_match, "0 to 1", "higher"),
     "preservation": (preservation.preservation, "0 to 1", "higher"),
-    "content_words": (content.content_words, "0 to 1", "higher"),
     "bleu": (overlap.bleu, "0 to 100", "higher"),
     "chrf": (overlap.chrf, "0 to 100", "higher"),
     "sari": (edits.sari, "0 to 100", "higher"),

@@ -44,7 +44,6 @@ _MEANING = (
     "bartscore",
     "entailment",
     "summary_match",
-    "content_words",
     "chrf",
     "bleu",
     "preservation",

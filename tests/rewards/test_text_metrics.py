@@ -109,27 +109,3 @@ def test_values_by_hand(name, source, completion, options, value):
 )
 def test_details_are_found(text, found):
     assert details(text) == [(kind, spelling) for kind, spellings in found.items() for spelling in spellings]
-
-
-@pytest.mark.parametrize(
-    ("completion", "recall", "precision"),
-    [
-        ("In 3 graphs, a parser cannot find its edges.", 1, 1),
-        ("The parser does not find edges in 3 graphs, for example.", 1, 6 / 7),
-        ("The model does not find edges in 3 graphs.", 5 / 6, 5 / 6),
-        ("The parser finds edges in 3 graphs.", 5 / 6, 1),
-        ("The parser does not find edges in 30 graphs.", 5 / 6, 5 / 6),
-    ],
-)
-def test_content_words_allow_corrections_and_see_losses(completion, recall, precision):
-    source = "The parsers don't finds edge in 3 grafs."
-    assert one("content_words", source, completion, output="recall") == approx(recall)
-    assert one("content_words", source, completion, output="precision") == approx(precision)
-    assert one("content_words", source, completion) == approx(2 * recall * precision / (recall + precision))
-
-
-def test_content_words_tell_opposites_apart_and_take_another_language():
-    assert one("content_words", "It is possible.", "It is impossible.") == 0
-    assert one("content_words", "Note: it is not.", "Note: it is.", output="recall") == 0.5
-    assert one("content_words", "Over -5 of 1,200", "Under 5 of 1200") == approx(1 / 3)
-    assert one("content_words", "Der Hund", "Ein Hund", ignore=["Der", "ein"]) == 1
