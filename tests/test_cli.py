@@ -82,6 +82,17 @@ def test_rewrite_keeps_a_documents_shape(morl, tmp_path, shouter):
     assert morl("rewrite", "--policy", shouter, "--input", "paper.txt", "--beams", 2)[1] == expected
 
 
+def test_rewrite_leaves_what_it_would_garble(morl, tmp_path, shouter):
+    long = "The data is " + "very " * 30 + "good."
+    (tmp_path / "paper.txt").write_text(f"We test. {long} A bad model.\nWe test 3.\n")
+    _, out, err = morl("rewrite", "--policy", shouter, "--input", "paper.txt")
+    assert out.startswith(f"WE TEST. {long} A BAD MODEL.\n")
+    assert "line 1: 1 sentence(s)" in err
+    assert "3" not in out
+    out = morl("rewrite", "--policy", shouter, "--input", "paper.txt", "--preserve")[1]
+    assert out == f"WE TEST. {long} A BAD MODEL.\nWe test 3.\n"
+
+
 def test_rewrite_reads_stdin_on_two_processes(shouter):
     done = jobs.morl("rewrite", "--policy", shouter, "--processes", 2, input="We test.\n\nA bad model.\n")
     assert (done.returncode, done.stdout) == (0, "WE TEST.\n\nA BAD MODEL.\n"), done.stderr

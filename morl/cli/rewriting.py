@@ -12,6 +12,7 @@ from morl.errors import MorlError
 from morl.recipe.methods import Prompting, Rerank
 from morl.recipe.reading import load_recipe
 from morl.recipe.sections import Decoding
+from rewards.metrics.preservation import details
 
 
 def rewrite(arguments: Namespace) -> None:
@@ -55,6 +56,8 @@ def rewrite(arguments: Namespace) -> None:
         policy = prompter.load(arguments.policy, trust)
     else:
         policy = Policy.load(arguments.policy, arguments.template, trust_remote_code=trust)
+    if arguments.preserve:
+        policy.accepts = lambda source, text: sorted(details(source)) == sorted(details(text))
     if like and "examples" not in template.columns(policy.codec.template):
         raise MorlError(
             f"--like needs a policy whose template names {{examples}}, and this has {policy.codec.template!r}"

@@ -1,6 +1,7 @@
 """One interface to encoder-decoder and decoder-only rewriters."""
 
 import logging
+import reprlib
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -36,6 +37,8 @@ class Policy:
     def __init__(self, network: Network, codec: Codec) -> None:
         self.network = network
         self.codec = codec
+        self.accepts: Callable[[str, str], bool] = lambda source, rewrite: True
+        """Where this refuses the rewrite of a piece, the piece stays as it is."""
 
     @classmethod
     def load(
@@ -132,22 +135,24 @@ class Policy:
         return rewrites
 
     def _joined(self, split: Sequence[tuple[str, str]], completions: Sequence[Completion]) -> Rewrite:
-        parts = [
-            (piece, self.codec.text(one.tokens, piece), gap)
-            for (piece, gap), one in zip(split, completions, strict=True)
-        ]
+        pieces = zip(split, completions, strict=True)
+        parts = [(piece, self.codec.text(one.tokens, piece), gap) for (piece, gap), one in pieces]
+        parts = [(piece, text if self.accepts(piece, text) else piece, gap) for piece, text, gap in parts]
         lost_a_part = len({bool(text) for piece, text, _ in parts if piece}) > 1
         finished = all(completion.finished for completion in completions) and not lost_a_part
         return Rewrite("".join(text + gap for _, text, gap in parts), finished)
 
     def _split(self, example: Example) -> list[tuple[str, str]]:
-        """(piece, the white space after it). Given far more than it ever saw, a policy drops text."""
-        familiar = 1.25 * self.codec.provenance.longest_source or self.codec.window
+        """(piece, the text after it that stays as it is). Given far more than it ever saw, a policy drops text."""
+        familiar = 1.25 * self.codec.provenance.longest_source
 
         def fits(text: str) -> bool:
-            # Rewritten in fragments, a sentence would gain stops and capitals in its middle.
-            most = familiar * (2 if len(sentences(text)) == 1 else 1)
+            most = familiar * (2 if len(sentences(text)) == 1 else 1) or self.codec.window
             return len(self.codec.plain(text)) <= most and self.codec.fits(replace(example, source=text))
+
+        def is_piece(text: str) -> bool:
+            # A trained policy would make sentences of a sentence's fragments.
+            return bool(familiar and len(sentences(text)) == 1) or fits(text)
 
         body = example.source.strip()
         if not body:
@@ -157,7 +162,13 @@ class Policy:
             return [("", before), (body, after)]
         if not self.codec.fits(replace(example, source="a")):
             raise MorlError(f"{example.origin}: the template alone fills the model's {self.codec.window} tokens")
-        return [("", before), *documents.split(body, fits), ("", after)]
+        split = [(piece, gap) if fits(piece) else ("", piece + gap) for piece, gap in documents.split(body, is_piece)]
+        if left := sum(not piece for piece, _ in split):
+            where = example.origin or reprlib.repr(body)
+            log.warning(
+                f"{where}: {left} sentence(s) are far longer than the policy has seen, and are left as they were."
+            )
+        return [("", before), *split, ("", after)]
 
 
 def _in_batches(search: Callable[[list[int]], list[T]], requests: Sequence[Request], size: int) -> list[T]:
