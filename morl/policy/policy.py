@@ -68,10 +68,12 @@ class Policy:
 
     def remember(self, examples: Iterable[Example]) -> None:
         """Record training rows, so that evaluation can spot them and `rewrite` knows what lengths are familiar."""
-        record = self.codec.provenance
+        record, counts = self.codec.provenance, []
         for example in examples:
+            counts.append(provenance.full_sentences(example.source))
             record.sources.add(provenance.digest(example.source))
             record.longest_source = max(record.longest_source, len(self.codec.plain(example.source)))
+        record.usual_sentences = max(record.usual_sentences, sorted(counts)[len(counts) * 9 // 10], 1)
 
     def save(self, folder: Path) -> None:
         """Write a plain Hugging Face folder."""
@@ -144,9 +146,13 @@ class Policy:
 
     def _split(self, example: Example) -> list[tuple[str, str]]:
         """(piece, the text after it that stays as it is). Given far more than it ever saw, a policy drops text."""
-        familiar = 1.25 * self.codec.provenance.longest_source
+        record = self.codec.provenance
+        familiar = 1.25 * record.longest_source
 
         def fits(text: str) -> bool:
+            # A policy trained on single sentences ends after one, however short they are.
+            if record.usual_sentences == 1 < provenance.full_sentences(text):
+                return False
             most = familiar * (2 if len(sentences(text)) == 1 else 1) or self.codec.window
             return len(self.codec.plain(text)) <= most and self.codec.fits(replace(example, source=text))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from morl.training.folders import MANIFEST, VERSION, read_versioned
+from rewards.sentences import sentences
 
 SOURCES = "sources.sha"
 
@@ -17,6 +18,8 @@ class Provenance:
     longest_source: int = 0
     """In tokens, over everything that the policy was trained on; 0 if unknown."""
     longest_target: int = 0
+    usual_sentences: int = 0
+    """The `full_sentences` that nine training sources in ten keep within; 0 if unknown."""
     metrics: dict[str, str] = field(default_factory=dict)
     """The signature of each reward term."""
     sources: set[str] = field(default_factory=set)
@@ -30,9 +33,15 @@ class Provenance:
             "suffix": self.suffix,
             "longest_source": self.longest_source,
             "longest_target": self.longest_target,
+            "usual_sentences": self.usual_sentences,
             "trained_on": {"metrics": self.metrics},
         }
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=2))
+
+
+def full_sentences(text: str) -> int:
+    """Short ones, such as "Oh well.", go with their neighbours."""
+    return sum(len(sentence.split()) >= 5 for sentence in sentences(text))
 
 
 def digest(source: str) -> str:
@@ -51,6 +60,7 @@ def read(folder: str | Path) -> Provenance:
         suffix=saved.get("suffix"),
         longest_source=saved.get("longest_source", 0),
         longest_target=saved.get("longest_target", 0),
+        usual_sentences=saved.get("usual_sentences", 0),
         metrics=saved.get("trained_on", {}).get("metrics", {}),
         sources=set(sources.read_text().split()) if sources.is_file() else set(),
     )

@@ -82,3 +82,13 @@ def test_a_models_own_code_runs_only_when_asked(tiny, tmp_path):
     with pytest.raises(MorlError, match="trust_remote_code"):
         Policy.load(tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_policy_trained_on_single_sentences_gets_one_at_a_time(tiny, tmp_path):
+    one, policy = "We test the bad model.", Policy.load(tiny("bart"))
+    policy.remember([Example(one)] * 19 + [Example(f"{one} {one} {one}")])
+    policy.save(tmp_path)
+    split = Policy.load(tmp_path)._split(Example(f"{one} Good. {one}"))
+    assert [piece for piece, _ in split if piece] == [f"{one} Good.", one]
+    policy.remember([Example(f"{one} {one}")])
+    assert len([piece for piece, _ in policy._split(Example(f"{one} {one}")) if piece]) == 1
