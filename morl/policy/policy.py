@@ -1,7 +1,6 @@
 """One interface to encoder-decoder and decoder-only rewriters."""
 
 import logging
-import reprlib
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,18 +10,17 @@ from typing import NamedTuple, Self, TypeVar
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
-from morl.data import Example, documents
-from morl.errors import MorlError
+from morl.data import Example
 from morl.policy import adapters, provenance
 from morl.policy.beams import beam_search
 from morl.policy.codec import Codec, Request
 from morl.policy.decoding import Completion, Seed, decode
 from morl.policy.network import Network
+from morl.policy.pieces import split_source
 from morl.recipe.sections import Decoding, Lora, Optimisation
 from morl.training import processes
 from morl.training.pretrained import open_pretrained
 from rewards.neural.linear import quicken
-from rewards.sentences import sentences
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -114,7 +112,7 @@ class Policy:
 
     def candidates(self, examples: Sequence[Example], decoding: Decoding, count: int) -> list[list[Rewrite]]:
         """`count` attempts at each source: the best beams, or samples."""
-        splits = [self._split(example) for example in examples]
+        splits = [split_source(self.codec, example) for example in examples]
         pieces = [
             replace(example, source=piece)
             for example, split in zip(examples, splits, strict=True)
@@ -143,38 +141,6 @@ class Policy:
         lost_a_part = len({bool(text) for piece, text, _ in parts if piece}) > 1
         finished = all(completion.finished for completion in completions) and not lost_a_part
         return Rewrite("".join(text + gap for _, text, gap in parts), finished)
-
-    def _split(self, example: Example) -> list[tuple[str, str]]:
-        """(piece, the text after it that stays as it is). Given far more than it ever saw, a policy drops text."""
-        record = self.codec.provenance
-        familiar = 1.25 * record.longest_source
-
-        def fits(text: str) -> bool:
-            # A policy trained on single sentences ends after one, however short they are.
-            if record.usual_sentences == 1 < provenance.full_sentences(text):
-                return False
-            most = familiar * (2 if len(sentences(text)) == 1 else 1) or self.codec.window
-            return len(self.codec.plain(text)) <= most and self.codec.fits(replace(example, source=text))
-
-        def is_piece(text: str) -> bool:
-            # A trained policy would make sentences of a sentence's fragments.
-            return bool(familiar and len(sentences(text)) == 1) or fits(text)
-
-        body = example.source.strip()
-        if not body:
-            return [("", example.source)]
-        before, after = example.source.split(body, 1)
-        if fits(body):
-            return [("", before), (body, after)]
-        if not self.codec.fits(replace(example, source="a")):
-            raise MorlError(f"{example.origin}: the template alone fills the model's {self.codec.window} tokens")
-        split = [(piece, gap) if fits(piece) else ("", piece + gap) for piece, gap in documents.split(body, is_piece)]
-        if left := sum(not piece for piece, _ in split):
-            where = example.origin or reprlib.repr(body)
-            log.warning(
-                f"{where}: {left} sentence(s) are far longer than the policy has seen, and are left as they were."
-            )
-        return [("", before), *split, ("", after)]
 
 
 def _in_batches(search: Callable[[list[int]], list[T]], requests: Sequence[Request], size: int) -> list[T]:

@@ -8,6 +8,7 @@ from morl.data import Example
 from morl.errors import MorlError
 from morl.policy import Policy
 from morl.policy.codec import Codec
+from morl.policy.pieces import split_source
 from morl.policy.template import columns, render
 from tests.tiny import FAMILIES
 
@@ -88,7 +89,7 @@ def test_a_policy_trained_on_single_sentences_gets_one_at_a_time(tiny, tmp_path)
     one, policy = "We test the bad model.", Policy.load(tiny("bart"))
     policy.remember([Example(one)] * 19 + [Example(f"{one} {one} {one}")])
     policy.save(tmp_path)
-    split = Policy.load(tmp_path)._split(Example(f"{one} Good. {one}"))
+    split = split_source(Codec(str(tmp_path)), Example(f"{one} Good. {one}"))
     assert [piece for piece, _ in split if piece] == [f"{one} Good.", one]
     policy.remember([Example(f"{one} {one}")])
-    assert len([piece for piece, _ in policy._split(Example(f"{one} {one}")) if piece]) == 1
+    assert len([piece for piece, _ in split_source(policy.codec, Example(f"{one} {one}")) if piece]) == 1
