@@ -82,17 +82,12 @@ def plan(load: Loader, sweep: Sweep) -> dict[str, list[Recipe]]:
                 f"sweep: {name} would change nothing. All trials share the recipe's evaluate section and data.test, "
                 "and an untrained model's template is swept as prompt.template"
             )
-        reseeded = [stage for stage in sweep.reseed if getattr(trial, stage)]
-        runs[name] = [
-            load(
-                [
-                    *overrides,
-                    f"output_dir={json.dumps(str(folder / f'seed-{seed}'), ensure_ascii=False)}",
-                    *(f"{s}.seed={trial.seeded(getattr(trial, s)).seed + seed - trial.seed}" for s in reseeded),
-                ]
-            )
-            for seed in range(trial.seed, trial.seed + (sweep.seeds if reseeded else 1))
-        ]
+        firsts = {stage: trial.seeded(section).seed for stage in sweep.reseed if (section := getattr(trial, stage))}
+        runs[name] = []
+        for offset in range(sweep.seeds if firsts else 1):
+            place = json.dumps(str(folder / f"seed-{trial.seed + offset}"), ensure_ascii=False)
+            seeds = [f"{stage}.seed={first + offset}" for stage, first in firsts.items()]
+            runs[name].append(load([*overrides, f"output_dir={place}", *seeds]))
         pipeline.check(runs[name][0], _stages(trial), overwrite=True)
         for split in () if base.styles else ("dev", "test") if sweep.choose else ("test",):
             if getattr(base.data, split) or not sweep.choose:
