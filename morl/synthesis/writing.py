@@ -1,6 +1,7 @@
 """Have a model write training data."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,6 +24,11 @@ DEGREES = ("slightly more", "clearly more", "extremely")
 GRADED = (
     "Rewrite the sentence to be {degree} {dimension}. {hint} Keep its meaning, and about its length. "
     "Reply with the new sentence and nothing else.\n\nSentence: {source}"
+)
+_HEADING = re.compile(
+    r"^(?:sure\W+)?(?:here(?: is|['’]s) )?(?:(?:an?|the|new|more \w+|rewritten|revised) )*"
+    r"(?:sentence|rewrite|version|text):\s*",
+    re.IGNORECASE,
 )
 
 
@@ -50,10 +56,14 @@ def write(writer: Writer, usual: str, rows: Sequence[Example], cache: Path) -> l
         trained = provenance.read(writer.model).template is not None
         policy = Policy.load(writer.model, writer.template) if trained else prompter.load(writer.model)
         replies = [one.text if one.finished else "" for one in processes.sharded(policy.attempt, rows)]
-    return [_unquoted(reply.strip()) for reply in replies]
+    return [bare(reply, row.source) for reply, row in zip(replies, rows, strict=True)]
 
 
-def _unquoted(reply: str) -> str:
+def bare(reply: str, source: str) -> str:
+    """Without a heading such as "Rewritten sentence:", or quotation marks, that the model put around it."""
+    reply = reply.strip()
+    if reply.count(":") > source.count(":"):
+        reply = _HEADING.sub("", reply)
     return reply[1:-1] if reply[:1] == reply[-1:] == '"' and reply.count('"') == 2 else reply
 
 

@@ -12,6 +12,7 @@ import rewards
 from morl.errors import MorlError
 from morl.scoring import heads
 from morl.stages import pipeline
+from morl.synthesis import writing
 from tests import jobs
 
 
@@ -85,6 +86,19 @@ def test_lists_are_written_by_an_endpoint_and_bad_replies_counted(tiny, tmp_path
     server.reply = lambda prompt: ""
     with pytest.raises(MorlError, match="Rejected 9 of 9"):
         pipeline.run(jobs.recipe(tmp_path, None, policy={}, scorers=scorers, output_dir=tmp_path / "other"))
+
+
+@pytest.mark.parametrize(
+    ("source", "reply", "text"),
+    [
+        ("It failed.", 'Rewritten sentence: "It sadly failed."', "It sadly failed."),
+        ("It failed.", "Sure! Here is a more vivid version:\n\nIt crashed.", "It crashed."),
+        ("It failed.", "The result: it failed.", "The result: it failed."),
+        ("The sentence: five years.", "The sentence: five long years.", "The sentence: five long years."),
+    ],
+)
+def test_a_heading_that_the_model_adds_is_no_part_of_its_reply(source, reply, text):
+    assert writing.bare(reply, source) == text
 
 
 def test_metrics_are_correlated_with_ratings(morl, tmp_path):
