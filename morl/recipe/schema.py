@@ -62,12 +62,13 @@ class Supervised(Optimisation):
 class Scorer(Supervised):
     """A small model to train first. It lands in `output_dir/scorers/NAME`."""
 
-    kind: Literal["classifier", "language_model", "ranker"]
-    """What to train."""
+    kind: Literal["classifier", "language_model", "ranker", "channel"]
+    """What to train. A `channel` is an encoder-decoder that learns to write each source from its reference."""
     model: str
     """Hub name or folder to start from."""
     data: DataSpec | None = None
-    """Rows with `text`, and `label` for a classifier. For a ranker, `ranked`: a list of texts, strongest first."""
+    """Rows with `text`, and `label` for a classifier. For a ranker, `ranked`: a list of texts, strongest first.
+    For a channel, pairs."""
     classes: dict[str, DataSpec] | None = None
     """In place of `data`: the texts of each label."""
     label: str | None = None
@@ -83,8 +84,10 @@ class Scorer(Supervised):
             raise ValueError("give either data or classes")
         if self.label is not None and self.kind != "language_model":
             raise ValueError("label is for a language model; a classifier learns every label")
-        if self.classes if self.kind == "ranker" else self.lists:
-            raise ValueError("a ranker takes data, not classes, and only a ranker takes lists")
+        if self.classes and self.kind in ("ranker", "channel"):
+            raise ValueError(f"a {self.kind} takes data, not classes")
+        if self.lists and self.kind != "ranker":
+            raise ValueError("only a ranker takes lists")
         return self
 
 

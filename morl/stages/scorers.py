@@ -1,4 +1,4 @@
-"""The small models that a reward needs: style classifiers, and language models of a style."""
+"""The small models that a reward needs: classifiers, rankers, language models of a style, and channels."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -50,6 +50,8 @@ def check(recipe: Recipe, name: str) -> None:
     config = open_pretrained(AutoConfig, scorer.model)
     if scorer.kind == "language_model" and config.is_encoder_decoder:
         raise MorlError(f"scorers.{name}.model: a language model must be decoder-only, and {scorer.model} is not")
+    if scorer.kind == "channel" and not config.is_encoder_decoder:
+        raise MorlError(f"scorers.{name}.model: a channel must be an encoder-decoder, and {scorer.model} is not")
 
 
 def check_metric(recipe: Recipe, setting: str, spec: MetricSpec) -> None:
@@ -72,12 +74,15 @@ def run(recipe: Recipe, name: str, overwrite: bool = False) -> None:
         if scorer.kind == "classifier":
             heads.train(rows, _labels(rows), scorer, stage, recipe)
         else:
-            (_train_ranker if scorer.kind == "ranker" else _train_language_model)(rows, scorer, stage, recipe)
+            train = {"ranker": _train_ranker, "language_model": _train_language_model, "channel": _train_channel}
+            train[scorer.kind](rows, scorer, stage, recipe)
 
 
 def _read(name: str, scorer: Scorer) -> list[Example]:
     if scorer.kind == "ranker" and scorer.data and not scorer.lists:
         return data.read_ranked(scorer.data)
+    if scorer.kind == "channel" and scorer.data:
+        return data.read(scorer.data, pairs=True)
     if scorer.data:
         rows = data.read(scorer.data, needs=["label"] if scorer.kind == "classifier" or scorer.label else [])
     else:
@@ -112,6 +117,19 @@ def _train_language_model(rows: list[Example], scorer: Scorer, stage: StageFolde
     codec = policy.codec
     texts = ((row, Pair((codec.bos,), codec.plain(row.source))) for row in rows if row.source)
     pairs = fitting(texts, lambda pair: pair.size <= codec.window, codec.window)
+    imitate(policy, [([Lesson(pair) for pair in pairs], scorer.epochs)], scorer, stage, recipe)
+
+
+def _train_channel(rows: list[Example], scorer: Scorer, stage: StageFolder, recipe: Recipe) -> None:
+    policy = Policy.load(scorer.model, "{source}", "")  # `bartscore` gives it the bare text.
+    policy.choose_trainable(scorer, scorer.lora)
+    codec = policy.codec
+    backwards = (
+        (row, Pair(codec.prompt(Example(text)), codec.completion(row.source)))
+        for row in rows
+        for text in row.references
+    )
+    pairs = fitting(backwards, lambda pair: len(pair.completion) <= codec.room(pair.prompt), codec.window)
     imitate(policy, [([Lesson(pair) for pair in pairs], scorer.epochs)], scorer, stage, recipe)
 
 

@@ -53,9 +53,9 @@ def perplexity(
 
 
 def log_likelihood(
-    model: str = DEFAULT_MODEL, per: Literal["completion", "shorter", "text"] = "completion", **runtime: Any
+    model: str = DEFAULT_MODEL, per: Literal["completion", "source", "shorter", "text"] = "completion", **runtime: Any
 ) -> Metric:
-    """Log-likelihood per token, or per text. With per=shorter, tokens beyond the source's count only cost."""
+    """Log-likelihood per token, or per text. The tokens counted are its own, its source's or the fewer."""
     checkpoint = Checkpoint(model, **runtime)
 
     def measure(batch: Batch) -> np.ndarray:
@@ -65,9 +65,10 @@ def log_likelihood(
         if per == "completion":
             return _per_token(sums, counts, counts)
         sources = checkpoint.encode(batch["sources"], add_special_tokens=False)["input_ids"]
-        return _per_token(sums, counts, np.minimum(counts, [len(ids) for ids in sources]))
+        lengths = np.array([len(ids) for ids in sources])
+        return _per_token(sums, counts, lengths if per == "source" else np.minimum(counts, lengths))
 
-    needs = {"completions", "sources"} if per == "shorter" else {"completions"}
+    needs = {"completions", "sources"} if per in ("source", "shorter") else {"completions"}
     bounds = (-1e6, 0.0) if per == "text" else LOG_LIKELIHOOD_BOUNDS
     return Metric(measure, needs, bounds=bounds, model=model, verify=lambda: _verify(checkpoint), is_log=True)
 

@@ -115,6 +115,28 @@ def test_scorers_learn_a_style_and_serve_as_metrics(tiny, tmp_path):
     assert formal < draft
 
 
+def test_a_channel_learns_which_drafts_a_text_may_come_from(tiny, tmp_path):
+    pairs = {"bad data": "we test", "the model": "very good"}
+    rows = jobs.write_rows(tmp_path / "pairs.jsonl", [{"source": a, "target": b} for a, b in pairs.items()])
+    channel = {"kind": "channel", "model": tiny("bart"), "data": rows, "epochs": 120, "learning_rate": 5e-3}
+    pipeline.run(jobs.recipe(tmp_path, tiny("bart"), scorers={"channel": channel}))
+    score = rewards.load("bartscore", model=str(tmp_path / "run/scorers/channel"), direction="backward")
+    right = score(sources=list(pairs), completions=list(pairs.values()))
+    swapped = score(sources=list(pairs), completions=list(pairs.values())[::-1])
+    assert min(right) > max(swapped) + 0.3
+
+
+@pytest.mark.parametrize(
+    ("model", "row", "message"),
+    [("gpt2", {"source": "a", "target": "we"}, "must be an encoder-decoder"), ("bart", {"text": "a"}, "target")],
+)
+def test_a_channel_needs_pairs_and_an_encoder_decoder(tiny, tmp_path, model, row, message):
+    channel = {"kind": "channel", "model": tiny(model), "data": jobs.write_rows(tmp_path / "rows.jsonl", [row])}
+    with pytest.raises(MorlError, match=message):
+        pipeline.run(jobs.recipe(tmp_path, tiny("bart"), scorers={"channel": channel}))
+    assert not (tmp_path / "run").exists()
+
+
 def test_an_unknown_label_fails_before_its_scorer_is_trained(tiny, tmp_path):
     classes = {label: str(tmp_path / "train.jsonl") for label in ("draft", "formal")}
     settings = jobs.settings(tmp_path, tiny("bart"), ppo={})
