@@ -120,6 +120,13 @@ def test_extra_tokens_earn_nothing_per_shorter(tiny):
     assert metric(**BATCH) == approx(-loss * [1, 1, 8 / 4], abs=1e-4)
 
 
+def test_dropped_tokens_earn_their_cost_per_source(tiny):
+    loss, _ = losses(tiny("gpt2"), [2])
+    metric = rewards.load("log_likelihood", model=tiny("gpt2"), per="source")
+    scores = metric(sources=["we test the model"] * 3, completions=BATCH["completions"])
+    assert scores == approx(-loss * [4, 1, 8] / 4, abs=1e-4)
+
+
 def test_long_text_scores_every_token_once_with_context(tiny):
     model, tokenizer = plain("ForCausalLM", tiny("gpt2"))
     text = " ".join(["we test the model"] * 40)
