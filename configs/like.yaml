@@ -3,23 +3,24 @@
 # Then: morl rewrite --policy runs/like/sft --like examples.txt. docs/styles.md says where to get the data.
 output_dir: runs/like
 styles:
+  # Each neutral verse comes in both training styles, so only the examples tell which is wanted.
   data: data/bible/styles.jsonl
-  words: [10, 25]
-  keep: 150
+  words: [6, 18]
+  keep: 700
   language_model: distilbert/distilgpt2
   held_out: [KJV]
 data:
   train: ${output_dir}/styles/train.jsonl
-  test: ${output_dir}/styles/test.jsonl
+  test: {path: "${output_dir}/styles/test.jsonl", every: 2}
 policy:
   model: facebook/bart-base
   template: "Examples: {examples} Sentence: {source}"
 scorers:
   KJV:
-    &lm {kind: language_model, model: distilbert/distilgpt2, data: "${output_dir}/styles/rest.jsonl", label: KJV,
-         epochs: 1, learning_rate: 2e-4, freeze_embeddings: true}
-  BBE: {<<: *lm, label: BBE}
-sft: {epochs: 2, batch_size: 8, freeze_embeddings: true}
+    &lm {kind: language_model, model: distilbert/distilgpt2, epochs: 1, learning_rate: 2e-4, freeze_embeddings: true,
+         data: {path: data/bible/dev.jsonl, columns: {source: KJV}, every: 2}}
+  BBE: {<<: *lm, data: {path: data/bible/dev.jsonl, columns: {source: BBE}, every: 2}}
+sft: {epochs: 1, batch_size: 8, learning_rate: 1e-4, freeze_embeddings: true}
 evaluate:
   baseline: input
   styles: ${output_dir}/styles/marked.jsonl

@@ -17,10 +17,11 @@ sft: {epochs: 1, batch_size: 8, learning_rate: 1e-4, freeze_embeddings: true}
 reward_units: spread
 reward:
   difficulty: {metric: ranker, model: "${output_dir}/scorers/difficulty", weight: -1}
-  meaning: {metric: similarity, at_least: sft - 0.03}
+  # People's simplifications have a similarity of about 0.87, and repeat a name where the source had a clause.
+  meaning: {metric: similarity, at_least: 0.93}
   length: {metric: length_ratio, at_least: 0.85, at_most: 1.1}
-  repetition: {metric: repetition, at_most: 0.01}
-ppo: {steps: 30, batch_size: 16, learning_rate: 2e-5, eval_every: 15}
+  repetition: {metric: repetition, at_most: 0.02}
+ppo: {steps: 30, batch_size: 16, learning_rate: 2e-5, held_out: [grade]}
 evaluate:
   rankings: data/onestop/test.jsonl
   metrics:
