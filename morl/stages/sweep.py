@@ -65,7 +65,8 @@ def trials(sweep: Sweep, seed: int) -> dict[str, dict[str, Any]]:
 
 def plan(load: Loader, sweep: Sweep) -> dict[str, list[Recipe]]:
     """Each trial's runs, checked."""
-    base, runs = load([]), {}
+    base = load([])
+    runs: dict[str, list[Recipe]] = {}
     if sweep.choose and not base.data.dev:
         raise MorlError("sweep.choose needs data.dev")
     for name, settings in trials(sweep, base.seed).items():
