@@ -39,6 +39,7 @@ def test_the_readmes_recipe(morl, tiny, tmp_path):
     ("name", "command", "more"),
     [
         ("academic", "run", SHORT),
+        ("doolittle-smith", "ablate --dry-run", []),
         ("sentiment", "run", SHORT),
         ("editing", "run", SHORT),
         ("readable", "run", SHORT),
