@@ -2,8 +2,10 @@
 
 torch sends these to MKL, which is slow when a layer has few rows of input or a vocabulary of outputs: decoding,
 scoring sentences, and every model's last layer. oneDNN ships with torch too, and is up to twice as fast there.
+On AMD's AVX-512 processors it is twice as fast at any number of rows.
 """
 
+import math
 import platform
 from typing import Any
 
@@ -14,7 +16,8 @@ from transformers.pytorch_utils import Conv1D
 
 AVAILABLE = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
 SMALLEST_WEIGHT = 2**17
-MOST_ROWS = 512
+_CPU = torch.cpu.get_capabilities()
+MOST_ROWS = math.inf if _CPU.get("avx512_f") and "AMD" in _CPU.get("cpu_name", "") else 512
 MOST_ROWS_TRANSPOSED = 64
 VOCABULARY = 2**14
 
