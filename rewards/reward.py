@@ -85,7 +85,12 @@ class Reward:
 
     def score(self, **batch: Any) -> Scores:
         # Renamed so that an error names the term, which is what the user wrote in the recipe.
-        return self.combine({name: replace(t.metric, name=name)(**batch) for name, t in self.terms.items()})
+        # A negative weight swaps the ends of the range, and a blank must still get the worse.
+        metrics = {
+            name: replace(t.metric, name=name, higher_is_better=t.metric.higher_is_better != (t.weight < 0))
+            for name, t in self.terms.items()
+        }
+        return self.combine({name: metric(**batch) for name, metric in metrics.items()})
 
     def combine(self, values: dict[str, list[float]]) -> Scores:
         """The scores of rows whose metrics are already measured."""

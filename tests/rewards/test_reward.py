@@ -97,3 +97,11 @@ def test_it_speaks_trl():
     call = {"prompts": ["a b", "a b"], "completions": ["a", "a b"], "completion_ids": [[1], [1, 2, 3]]}
     assert reward(**call, trainer_state=object(), log_metric=print) == [0.5, 0.5]
     assert reward.__name__ == "reward"
+
+
+@pytest.mark.parametrize("weight", [1, -1])
+@pytest.mark.parametrize("name", ["readability", "repetition"])
+def test_a_blank_never_beats_a_real_text_whatever_the_sign_of_the_weight(name, weight):
+    reward = Reward({name: (rewards.load(name), weight)})
+    blank, real = reward(sources=["The cat sat."] * 2, completions=[" ", "The cat sat, and the cat sat."])
+    assert blank < real
