@@ -30,8 +30,8 @@ reward:
   style: {metric: classifier, model: "${output_dir}/scorers/formality", label: formal, output: probability, weight: 0.5}
   fluency: {metric: log_likelihood, model: "${output_dir}/scorers/formal_lm", per: source}
   # Fluency pays for dropping a rare word, and the channel charges about as much. It forgives mending a fault.
-  content: {metric: bartscore, model: "${output_dir}/scorers/channel", direction: backward, at_least: sft}
-  meaning: {metric: similarity, at_least: sft - 0.005}
+  content: {metric: bartscore, model: "${output_dir}/scorers/channel", direction: backward, at_least: sft - 0.1}
+  meaning: {metric: similarity, at_least: sft - 0.02}
   length: {metric: length_ratio, at_least: 0.95, at_most: 1.1}
   repetition: {metric: repetition, at_most: 0.015}
 ppo: {steps: 100, held_out: [judge]}
