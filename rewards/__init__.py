@@ -6,6 +6,6 @@ Importing this package is cheap: torch and transformers load when a model metric
 from rewards.errors import RewardError
 from rewards.loading import catalog, load
 from rewards.metric import Metric
-from rewards.reward import Product, Reward, Scores, Term
+from rewards.reward import Product, Reward, Scores, Term, as_reward
 
-__all__ = ["Metric", "Product", "Reward", "RewardError", "Scores", "Term", "catalog", "load"]
+__all__ = ["Metric", "Product", "Reward", "RewardError", "Scores", "Term", "as_reward", "catalog", "load"]

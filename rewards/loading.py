@@ -73,7 +73,8 @@ def load(name: str, /, **options: Any) -> Metric:
     except Exception as error:
         raise RewardError(f"{name}: {describe(error)}") from error
     parts = [f"{key}:{value}" for key, value in settings.items() if value is not None]
-    return replace(metric, name=name, signature="|".join([name, *parts]))
+    kind = name if name in BUILT_IN else ""
+    return replace(metric, name=name, signature="|".join([name, *parts]), kind=kind, options=options)
 
 
 def catalog() -> list[dict[str, Any]]:

@@ -39,6 +39,9 @@ class Metric:
         model: The hub name or folder of the model behind the metric.
         other_models: Any more that it runs.
         verify: Raises if the model or a label is wrong. It must not load weights.
+        kind: The name of the built-in metric that this is. It is empty for anyone else's.
+        options: The options that `load` was given.
+        fingerprint: For someone else's code, a hash of all that it is seen to depend on.
     """
 
     measure: Callable[[Batch], ArrayLike] = field(repr=False)
@@ -53,6 +56,9 @@ class Metric:
     signature: str = ""
     is_log: bool = False
     other_models: tuple[str, ...] = ()
+    kind: str = ""
+    options: dict[str, Any] = field(default_factory=dict, repr=False)
+    fingerprint: Callable[[], str] | None = field(default=None, repr=False)
 
     def __call__(self, **batch: Any) -> list[float]:
         return self.row_values(self.statistics(**batch)).tolist()

@@ -4,57 +4,79 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 
+from rewards import limits
 from rewards.errors import RewardError
 from rewards.functions import from_function
+from rewards.limits import Limit
+from rewards.loading import load
 from rewards.metric import Metric
 
-Scorer = Metric | Callable[..., Any]
+Scorer = Metric | Callable[..., Any] | str
+"""A metric, a plain function, or a name for `load`."""
+Values = Mapping[str, list[float]]
+"""For each term, its metric's value on each row."""
 
 
 @dataclass(init=False)
 class Term:
-    """A metric's part in a reward: weighted or, with `at_least` or `at_most`, a limit."""
+    """A metric's part in a reward: weighted or, with `at_least` or `at_most`, a limit.
+
+    A limit is a number, or is relative to the starting policy or the references: `"sft - 0.02"`, `"0.9 * references"`.
+    The weight is 1 unless it is given. If a limit has none, PPO finds one.
+    """
 
     metric: Metric
     weight: float
-    at_least: float | None
-    at_most: float | None
+    at_least: Limit
+    at_most: Limit
+    weight_given: bool
 
     def __init__(
-        self,
-        metric: Scorer,
-        weight: float = 1.0,
-        at_least: float | None = None,
-        at_most: float | None = None,
+        self, metric: Scorer, weight: float | None = None, at_least: Limit = None, at_most: Limit = None
     ) -> None:
+        if isinstance(metric, str):
+            metric = load(metric)
         self.metric = metric if isinstance(metric, Metric) else from_function(metric, {})
-        self.weight, self.at_least, self.at_most = weight, at_least, at_most
-        name = self.metric.name
-        limits = {"at_least": at_least, "at_most": at_most}
-        given = {"weight": weight} | {k: v for k, v in limits.items() if v is not None}
-        for key, number in given.items():
-            if not isinstance(number, Real) or not math.isfinite(number):
-                raise RewardError(f"{name}: {key} must be a finite number, not {number!r}")
-        if at_least is not None and at_most is not None and at_least > at_most:
-            raise RewardError(f"{name}: at_least {at_least} is above at_most {at_most}")
-        if self.is_limit and weight < 0:
-            raise RewardError(f"{name}: a limit with a negative weight would pay for breaking it")
+        self.weight, self.weight_given = 1.0 if weight is None else weight, weight is not None
+        try:
+            if not isinstance(self.weight, Real) or not math.isfinite(self.weight):
+                raise RewardError(f"weight must be a finite number, not {weight!r}")
+            self.at_least, self.at_most = limits.parse(at_least), limits.parse(at_most)
+            limits.check(self.weight, self.at_least, self.at_most)
+        except RewardError as error:
+            raise RewardError(f"{self.metric.name}: {error}") from None
 
     @property
     def is_limit(self) -> bool:
         return self.at_least is not None or self.at_most is not None
 
+    @property
+    def anchors(self) -> set[str]:
+        """What its limits are relative to."""
+        return limits.anchors(self.at_least, self.at_most)
+
+    def bounds(self, means: Mapping[str, float] | None = None) -> tuple[float | None, float | None]:
+        """`at_least` and `at_most` as numbers. A relative one needs the metric's mean for its anchor."""
+        try:
+            return limits.resolve(self.at_least, means or {}), limits.resolve(self.at_most, means or {})
+        except RewardError as error:
+            raise RewardError(f"{self.metric.name}: {error}") from None
+
     def contribution(self, values: np.ndarray) -> np.ndarray:
         """What these values of the metric add to the total."""
         if self.is_limit:
-            gain = -np.abs(values - np.clip(values, self.at_least, self.at_most))
+            gain = -np.abs(values - np.clip(values, *self.bounds()))
         else:
             gain = values if self.metric.higher_is_better else -values
         return self.weight * gain + 0.0  # Adding zero turns -0.0 into 0.0 for the logs.
+
+
+TermLike = Term | tuple[Scorer, float] | Scorer | Mapping[str, Any]
+"""A mapping is a term as a recipe writes it: `{"metric": "chrf", "at_least": 50}`."""
 
 
 @dataclass(frozen=True)
@@ -67,12 +89,19 @@ class Scores:
 
 
 class Reward:
-    """The sum of named terms. An instance is also a reward function for TRL's trainers."""
+    """The sum of named terms. An instance is also a reward function for TRL's trainers.
 
-    def __init__(self, terms: Mapping[str, Term | tuple[Scorer, float] | Scorer]) -> None:
+    With `units="spread"`, a weight multiplies its metric divided by that metric's standard deviation on the starting
+    policy's samples. Such a reward, like one with relative limits, has totals only once it is `calibrated`.
+    """
+
+    def __init__(self, terms: Mapping[str, TermLike], units: Literal["published", "spread"] = "published") -> None:
         if not terms:
             raise RewardError("a reward needs at least one term")
+        if units not in ("published", "spread"):
+            raise RewardError(f"units must be 'published' or 'spread', not {units!r}")
         self.terms = {name: _as_term(term) for name, term in terms.items()}
+        self.units = units
         self.__name__ = "reward"
 
     @property
@@ -80,23 +109,46 @@ class Reward:
         """The columns that a batch must have."""
         return {column for term in self.terms.values() for column in term.metric.needs}
 
+    @property
+    def anchors(self) -> set[str]:
+        """What must be measured before it has totals: `sft` is the starting policy, and `references` the data's."""
+        found = {anchor for term in self.terms.values() for anchor in term.anchors}
+        return found | {"sft"} if self.units == "spread" else found
+
+    def calibrated(self, means: Mapping[str, Mapping[str, float]], spreads: Mapping[str, float]) -> Self:
+        """This reward in plain numbers, given each term's mean for each of its anchors, and its spread."""
+        terms = {}
+        for name, term in self.terms.items():
+            weight = term.weight / spreads[name] if self.units == "spread" else term.weight
+            terms[name] = Term(term.metric, weight, *term.bounds(means.get(name)))
+            terms[name].weight_given = term.weight_given
+        return type(self)(terms)
+
     def __call__(self, **batch: Any) -> list[float]:
         return self.score(**batch).total
 
     def score(self, **batch: Any) -> Scores:
+        return self.combine(self.measure(**batch))
+
+    def measure(self, **batch: Any) -> dict[str, list[float]]:
+        """Each term's metric on each row, in its own units."""
         # Renamed so that an error names the term, which is what the user wrote in the recipe.
         # A negative weight swaps the ends of the range, and a blank must still get the worse.
-        metrics = {
-            name: replace(t.metric, name=name, higher_is_better=t.metric.higher_is_better != (t.weight < 0))
+        return {
+            name: replace(t.metric, name=name, higher_is_better=t.metric.higher_is_better != (t.weight < 0))(**batch)
             for name, t in self.terms.items()
         }
-        return self.combine({name: metric(**batch) for name, metric in metrics.items()})
 
-    def combine(self, values: dict[str, list[float]]) -> Scores:
-        """The scores of rows whose metrics are already measured."""
-        shares = {name: self._share(t, np.array(values[name])) for name, t in self.terms.items()}
+    def combine(self, values: Values, multipliers: Mapping[str, float] | None = None) -> Scores:
+        """The scores of rows that are already measured. `multipliers` scale the weights of the terms that they name."""
+        if self.units == "spread":
+            raise RewardError("a reward in spread units has totals only once it is measured, as morl.ppo does")
+        shares = {
+            name: self._share(term, np.array(values[name])) * (multipliers or {}).get(name, 1.0) + 0.0
+            for name, term in self.terms.items()
+        }
         total = np.sum(list(shares.values()), axis=0)
-        return Scores(total.tolist(), values, {name: s.tolist() for name, s in shares.items()})
+        return Scores(total.tolist(), dict(values), {name: share.tolist() for name, share in shares.items()})
 
     def _share(self, term: Term, values: np.ndarray) -> np.ndarray:
         return term.contribution(values)
@@ -110,7 +162,30 @@ class Product(Reward):
         return term.contribution(values if as_it_is else np.log(values.clip(min=1e-12)))
 
 
-def _as_term(term: Term | tuple[Scorer, float] | Scorer) -> Term:
+RewardLike = Reward | Term | Scorer | Mapping[str, TermLike]
+
+
+def as_reward(reward: RewardLike) -> Reward:
+    """A `Reward` from a function, a metric, a term or a dict of terms. A lone term takes its metric's name."""
+    if isinstance(reward, Reward):
+        return reward
+    if isinstance(reward, Mapping):
+        return Reward(reward)
+    term = _as_term(reward)
+    return Reward({term.metric.name.strip("<>"): term})
+
+
+def _as_term(term: TermLike) -> Term:
     if isinstance(term, Term):
         return term
-    return Term(*term) if isinstance(term, tuple) else Term(term)
+    if not isinstance(term, Mapping):
+        return Term(*term) if isinstance(term, tuple) else Term(term)
+    options = dict(term)
+    own = {key: options.pop(key) for key in ("weight", "at_least", "at_most") if key in options}
+    if (metric := options.pop("metric", None)) is None:
+        raise RewardError(f"a term needs a 'metric', and this has only {', '.join(term) or 'nothing'}")
+    if isinstance(metric, Metric) and options:
+        raise RewardError(f"{metric.name} is built already, so it takes no {', '.join(options)}")
+    if options:
+        metric = load(metric, **options) if isinstance(metric, str) else from_function(metric, options)
+    return Term(metric, **own)

@@ -27,10 +27,10 @@ from morl.cli.launch import reuse_memory
 from morl.data import Example
 from morl.policy import Policy
 from morl.policy.codec import Codec, Request
-from morl.recipe.schema import Hardware
-from morl.recipe.sections import Decoding
-from morl.training import processes
-from morl.training.engine import DTYPES, resolve_precision
+from morl.settings.sections import Decoding
+from morl.settings.training import Hardware
+from morl.train import processes
+from morl.train.engine import DTYPES, resolve_precision
 
 PEERS = Path(__file__).resolve().parent / "peers"
 OLD_TRL = ["trl==0.11.4", "transformers==4.45.2", "accelerate==0.34.2", "rich"]

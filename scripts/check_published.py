@@ -19,8 +19,8 @@ import numpy as np
 
 import rewards
 from morl.data.text import detokenized
-from morl.recipe.methods import Rerank
-from morl.scoring.ranking import paper_reward
+from morl.methods.ranking import paper_reward
+from morl.settings.methods import Rerank
 
 DIRECTIONS = {"pos2neg": "positive", "neg2pos": "negative"}
 

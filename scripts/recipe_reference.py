@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Literal, get_args, get_origin
 
-from morl.recipe import evaluation, methods, schema, sections, styles, terms
+from morl.recipe import schema
+from morl.settings import evaluation, methods, sections, styles, terms
 
 SECTIONS = {
     "Top level": schema.Recipe,

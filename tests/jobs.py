@@ -10,7 +10,7 @@ import sys
 from safetensors.torch import load_file
 
 from morl.recipe.schema import Recipe
-from morl.training import local
+from morl.train import local
 from tests.tiny import WORDS
 
 REWARDS = """
@@ -128,7 +128,7 @@ def spawn(function, *arguments, processes=1, **environment):
     """Real processes, forked from a server that has paid for the imports once."""
     context = multiprocessing.get_context("forkserver")
     models = [f"transformers.models.{name}.modeling_{name}" for name in ("bart", "opt")]
-    context.set_forkserver_preload(["morl.stages.pipeline", "torch._dynamo", *models])
+    context.set_forkserver_preload(["morl.pipeline.stages", "torch._dynamo", *models])
     ranks = [job | {"GLOO_SOCKET_IFNAME": "lo"} for job in local.environments(processes)] if processes > 1 else [{}]
     workers = [
         context.Process(target=_work, args=(environment | rank, function, arguments), daemon=True) for rank in ranks
@@ -148,7 +148,7 @@ def statuses(workers, timeout=400):
 
 
 def run_all(*recipes):
-    from morl.stages import pipeline
+    from morl.pipeline import stages as pipeline
 
     for one in recipes:
         pipeline.run(one)

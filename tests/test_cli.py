@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
+from morl.pipeline import stages as pipeline
 from morl.policy import Policy
 from morl.policy.decoding import Completion
 from morl.recipe.reading import bundled_names, load_recipe
-from morl.stages import pipeline
 from tests import jobs
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from morl.errors import MorlError
 from morl.recipe import reading
 from morl.recipe.reading import bundled_names, dump_recipe, load_recipe
-from morl.recipe.schema import PPO, SFT
+from morl.settings.training import PPO, SFT
 
 RECIPE = """\
 output_dir: runs/a

@@ -34,16 +34,16 @@ def dispatch(arguments: Namespace, words: list[str]) -> None:
     elif arguments.command in ("sweep", "ablate"):
         sweep(recipe, arguments)
     elif arguments.command == "score":
-        from morl.stages import score
+        from morl.pipeline import score
 
         score.run(recipe, arguments.input, arguments.output)
     elif arguments.command == "audit":
-        from morl.stages import audit
+        from morl.pipeline import audit
 
         audit.run(recipe, arguments.rows)
     else:
         run_stages(recipe, arguments)
-    from morl.training import processes
+    from morl.train import processes
 
     processes.stop()
 
@@ -68,7 +68,7 @@ def _system_or_setting(word: str) -> str:
 
 
 def run_stages(recipe: Recipe, arguments: Namespace) -> None:
-    from morl.stages import pipeline
+    from morl.pipeline import stages as pipeline
 
     wanted = pipeline.stages_of(recipe) if arguments.command == "run" else [arguments.command]
     if arguments.dry_run:
@@ -79,7 +79,7 @@ def run_stages(recipe: Recipe, arguments: Namespace) -> None:
 
 
 def sweep(recipe: Recipe, arguments: Namespace) -> None:
-    from morl.stages import sweep as stage
+    from morl.pipeline import sweep as stage
 
     def load(more: Sequence[str]) -> Recipe:
         return load_recipe(arguments.recipe, [*arguments.overrides, *more])

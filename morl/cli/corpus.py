@@ -14,7 +14,7 @@ from rapidfuzz.distance import Levenshtein
 from morl import data
 from morl.data import ratings
 from morl.errors import MorlError
-from morl.training.folders import check_output, write_rows
+from morl.storage.writing import check_output, write_rows
 from rewards.sentences import sentences
 
 

@@ -8,7 +8,7 @@ import sys
 import time
 
 from morl.errors import MorlError
-from morl.training import local
+from morl.train import local
 
 LINUX = sys.platform == "linux"
 PR_SET_PDEATHSIG = 1

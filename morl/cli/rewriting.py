@@ -9,9 +9,9 @@ from pydantic import ValidationError
 from morl import data
 from morl.data import DataSpec
 from morl.errors import MorlError
-from morl.recipe.methods import Prompting, Rerank
 from morl.recipe.reading import load_recipe
-from morl.recipe.sections import Decoding
+from morl.settings.methods import Prompting, Rerank
+from morl.settings.sections import Decoding
 from rewards.metrics.preservation import details
 
 
@@ -36,17 +36,18 @@ def rewrite(arguments: Namespace) -> None:
     like = [row.source for row in data.read(arguments.like)] if arguments.like else []
     recipe = load_recipe(arguments.reward) if arguments.reward else None
 
+    from morl.cli import rewrite_files as stage
+    from morl.data.example import evenly
+    from morl.methods.ranking import Rewriter, paper_reward
     from morl.policy import Policy, template
     from morl.policy.prompting import Prompter
-    from morl.scoring.calibration import evenly
-    from morl.scoring.ranking import Rewriter, paper_reward
-    from morl.stages import rewrite as stage
-    from morl.training import processes
+    from morl.train import processes
 
     processes.start()
     reward = paper_reward(Rerank(fluency=bool(arguments.fluency))) if count > 1 and not recipe else None
     if recipe:
-        from morl.stages import pipeline, rerank
+        from morl.pipeline import rerank
+        from morl.pipeline import stages as pipeline
 
         if not rerank.by_paper(recipe):
             pipeline.prepare_reward(recipe)

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from morl.recipe.sections import Lora
+from morl.settings.sections import Lora
 
 
 def inject(model: Any, settings: Lora) -> None:

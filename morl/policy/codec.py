@@ -11,8 +11,8 @@ from morl.data import Example
 from morl.errors import MorlError
 from morl.policy import provenance
 from morl.policy.delimiters import Delimiters
+from morl.policy.pretrained import open_pretrained
 from morl.policy.template import FIELD, render
-from morl.training.pretrained import open_pretrained
 from rewards.checkpoint import window_of
 
 Tokens = tuple[int, ...]

@@ -15,11 +15,11 @@ from morl.policy import adapters, provenance
 from morl.policy.beams import beam_search
 from morl.policy.codec import Codec, Request
 from morl.policy.decoding import Completion, Seed, decode
+from morl.policy.devices import device
 from morl.policy.network import Network
 from morl.policy.pieces import split_source
-from morl.recipe.sections import Decoding, Lora, Optimisation
-from morl.training import processes
-from morl.training.pretrained import open_pretrained
+from morl.policy.pretrained import open_pretrained
+from morl.settings.sections import Decoding, Lora, Optimisation
 from rewards.neural.linear import quicken
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ class Policy:
             ends = weights.generation_config.eos_token_id
             codec.stops |= set(ends) if isinstance(ends, list) else set()
         weights.generation_config = codec.generation_config()
-        return cls(Network(quicken(weights), codec.start).to(processes.device()).eval(), codec)
+        return cls(Network(quicken(weights), codec.start).to(device()).eval(), codec)
 
     def choose_trainable(self, settings: Optimisation, lora: Lora | None) -> None:
         if lora:

@@ -8,7 +8,7 @@ from morl.policy import template
 from morl.policy.codec import Codec
 from morl.policy.delimiters import LINE, PAIRS
 from morl.policy.policy import Policy
-from morl.recipe.methods import Prompting
+from morl.settings.methods import Prompting
 
 STYLES = ("source_style", "target_style")
 # What each form says of the text, and then of the rewrite.

@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from morl.training.folders import MANIFEST, VERSION, read_versioned
+from morl.storage.formats import MANIFEST, VERSION, read_versioned
 from rewards.sentences import sentences
 
 SOURCES = "sources.sha"

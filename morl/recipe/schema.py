@@ -3,15 +3,16 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 import rewards
 from morl.data import DataSpec
-from morl.recipe.evaluation import Evaluate
-from morl.recipe.methods import Augment, Prompting, Rerank, RewardLoss, SelfTraining, Sweep
-from morl.recipe.sections import Fraction, Lora, Optimisation, Section
-from morl.recipe.styles import Lists, Styles
-from morl.recipe.terms import TermSpec
+from morl.settings.evaluation import Evaluate
+from morl.settings.methods import Prompting, Rerank, SelfTraining, Sweep
+from morl.settings.sections import Optimisation, Section
+from morl.settings.styles import Styles
+from morl.settings.terms import TermSpec
+from morl.settings.training import PPO, SFT, DeepSpeed, Hardware, Runtime, Scorer
 from rewards.errors import suggest
 
 FolderName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
@@ -46,166 +47,6 @@ class PolicySpec(Section):
     def options(self) -> dict[str, Any]:
         """For `Policy.load` and `Codec`."""
         return self.model_dump(exclude={"model"})
-
-
-class Supervised(Optimisation):
-    """Training on fixed examples."""
-
-    epochs: PositiveInt = 3
-    """Passes over the data."""
-    batch_size: PositiveInt = 16
-    """Examples in a step, over all processes."""
-    warmup: Fraction = 0.1
-    """Share of the steps over which the rate rises. It then falls linearly to zero."""
-
-
-class Scorer(Supervised):
-    """A small model to train first. It lands in `output_dir/scorers/NAME`."""
-
-    kind: Literal["classifier", "language_model", "ranker", "channel"]
-    """What to train. A `channel` is an encoder-decoder that learns to write each source from its reference."""
-    model: str
-    """Hub name or folder to start from."""
-    data: DataSpec | None = None
-    """Rows with `text`, and `label` for a classifier. For a ranker, `ranked`: a list of texts, strongest first.
-    For a channel, pairs."""
-    classes: dict[str, DataSpec] | None = None
-    """In place of `data`: the texts of each label."""
-    label: str | None = None
-    """For a language model: train only on rows with this label."""
-    lists: Lists | None = None
-    """For a ranker: have a model write the lists, from the texts in `data`."""
-    lora: Lora | None = None
-    """Train adapters in place of the whole model."""
-
-    @model_validator(mode="after")
-    def _one_source_of_texts(self) -> Self:
-        if (self.data is None) == (self.classes is None):
-            raise ValueError("give either data or classes")
-        if self.label is not None and self.kind != "language_model":
-            raise ValueError("label is for a language model; a classifier learns every label")
-        if self.classes and self.kind in ("ranker", "channel"):
-            raise ValueError(f"a {self.kind} takes data, not classes")
-        if self.lists and self.kind != "ranker":
-            raise ValueError("only a ranker takes lists")
-        return self
-
-
-class SFT(Supervised):
-    """Supervised fine-tuning on `data.train`, with loss on the target alone."""
-
-    copy_data: DataSpec | None = None
-    """Unpaired text that the policy first learns to copy."""
-    copy_epochs: PositiveInt = 1
-    """Passes over `copy_data`."""
-    noise_data: DataSpec | None = None
-    """Clean unpaired text. The policy next learns to restore it from a learner's faults, in one pass."""
-    reverse: tuple[str, str] | None = None
-    """Also learn each pair backwards, with these two columns exchanged: `[source_style, target_style]`."""
-    augment: Augment | None = None
-    """Add pairs with changed sources."""
-    dropout: dict[str, Fraction] | None = None
-    """Rates, by the names in the model's config: `{dropout: 0.15, attention_dropout: 0.1}`."""
-    label_smoothing: Fraction | None = None
-    """The share of each target's probability that is spread over the vocabulary."""
-    reward_loss: RewardLoss | None = None
-    """Also learn from the reward."""
-    lora: Lora | None = None
-    """Train adapters in place of the whole model."""
-
-
-def _usual_group_size(settings: dict[str, Any]) -> int:
-    return next(size for size in (4, 3, 2, 1) if settings["batch_size"] % size == 0)
-
-
-class PPO(Optimisation):
-    """Optimisation of the reward. See ppo.md."""
-
-    learning_rate: PositiveFloat = 1e-5
-    """Constant, so that more `steps` continue a run."""
-    freeze_embeddings: bool = True
-    """Leave the token embeddings, and the output layer if it is tied to them, as they are."""
-    save_every: PositiveInt = 20
-    """Steps between checkpoints."""
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.5
-    """Adam's first beta. At the usual 0.9 the policy answers its multipliers late, and swings across its limits."""
-    steps: PositiveInt = 100
-    """Rounds of sampling and updating."""
-    batch_size: PositiveInt = 32
-    """Samples in a step, over all processes."""
-    group_size: PositiveInt = Field(default_factory=_usual_group_size)
-    """Samples for each prompt. At 1 the baseline is a value head; above 1 it is the rest of the group. By default 4,
-    or the nearest under it that divides `batch_size`."""
-    minibatch_size: PositiveInt | None = None
-    """Samples in an update, over all processes. By default the whole batch."""
-    epochs: PositiveInt = 1
-    """Passes over each batch."""
-    temperature: PositiveFloat = 0.8
-    """Of the sampler, the trained policy and the reference alike."""
-    max_new_tokens: PositiveInt | None = None
-    """Longest sample. By default it follows the length of each source."""
-    cutoff_penalty: NonNegativeFloat = 1.0
-    """Taken from the score of a sample that never ends, or is empty."""
-    kl_coef: NonNegativeFloat = 0.03
-    """Cost of each nat of KL from the reference."""
-    kl_target: PositiveFloat | None = None
-    """Adapt `kl_coef` to hold the KL of a sample near this."""
-    kl_horizon: PositiveInt = 10000
-    """Samples over which the adaptive coefficient reacts."""
-    clip_range: PositiveFloat = 0.2
-    """How far the probability ratio may move before it earns nothing."""
-    value_clip_range: PositiveFloat = 0.2
-    """The same for the value head."""
-    value_coef: NonNegativeFloat = 0.1
-    """Weight of the value loss."""
-    gamma: Fraction = 1.0
-    """Discount for each token."""
-    gae_lambda: Fraction = 0.95
-    """GAE's trade of bias for variance, with a value head."""
-    whiten: bool = True
-    """Give each batch's advantages mean 0 and variance 1."""
-    eval_every: PositiveInt = 10
-    """Steps between evaluations on `data.dev`."""
-    limit_rate: NonNegativeFloat = 0.05
-    """How fast the limits' multipliers adapt. At 0, a limit is a penalty of fixed weight."""
-    audit: bool = True
-    """Try the reward on some bad rewrites first, and warn if it prefers them."""
-    watch: bool = True
-    """Stop when the rewrites of `data.dev` show that the reward is being gamed."""
-    held_out: list[str] = []
-    """Names from `evaluate.metrics` that the watch also follows."""
-    lora: Lora | None = None
-    """Train adapters in place of the whole model. The reference is then the policy with adapters off."""
-
-    @model_validator(mode="after")
-    def _whole_groups(self) -> Self:
-        if self.batch_size % self.group_size:
-            raise ValueError(f"batch_size ({self.batch_size}) must be a multiple of group_size ({self.group_size})")
-        return self
-
-
-class Hardware(Section):
-    """How the work is laid on the machine. A run may resume with other values."""
-
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """For training. `auto` is bf16 where the hardware has it, else fp32."""
-    micro_batch_tokens: PositiveInt | None = None
-    """Tokens in one forward and backward pass. By default 2048 on a CPU and 8192 on a GPU."""
-    decode_batch_size: PositiveInt = 64
-    """Samples that each process decodes together in PPO."""
-    activation_checkpointing: bool = False
-    """Recompute each layer in the backward pass, to save memory."""
-
-
-class DeepSpeed(Section):
-    """Train under DeepSpeed."""
-
-    stage: Annotated[int, Field(ge=0, le=3)] | None = None
-    """The ZeRO stage. By default that of `config`, else 2."""
-    offload_optimizer: bool = False
-    """Keep the optimiser's state in main memory."""
-    config: Path | None = None
-    """Your own DeepSpeed JSON file. The recipe still sets the optimiser, batch sizes and clipping."""
 
 
 class Recipe(Section):
@@ -251,12 +92,15 @@ class Recipe(Section):
         return self.reward_units == "spread" or any(spec.anchors for spec in self.reward.values())
 
     def load_reward(self) -> rewards.Reward:
-        """For a reward that needs no calibration."""
-        return rewards.Reward({name: spec.term() for name, spec in self.reward.items()})
+        return rewards.Reward({name: spec.term() for name, spec in self.reward.items()}, self.reward_units)
 
     def load_metrics(self) -> rewards.Reward:
         """The reward's metrics at no weight, which is all of it that is known before it is calibrated."""
         return rewards.Reward({name: (spec.load(), 0.0) for name, spec in self.reward.items()})
+
+    @property
+    def runtime(self) -> Runtime:
+        return Runtime(seed=self.seed, tracker=self.tracker, hardware=self.hardware, deepspeed=self.deepspeed)
 
     def seeded(self, stage: Optimisation) -> Self:
         return self if stage.seed is None else self.model_copy(update={"seed": stage.seed})

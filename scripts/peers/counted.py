@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from morl.cli.main import main
-from morl.training.run import Run
+from morl.train.run import Run
 
 file, steps, until = Path(sys.argv.pop(1)), int(sys.argv.pop(1)), Run.until
 

@@ -10,7 +10,7 @@ from morl.data import Example
 from morl.policy import Policy, decoding
 from morl.policy.codec import Pair, Request
 from morl.policy.decoding import decode
-from morl.recipe.sections import Decoding
+from morl.settings.sections import Decoding
 from tests.tiny import FAMILIES
 
 SOURCES = ["the model is good", "a", "this result shows a very good method of the test", "the model is good", "we test"]

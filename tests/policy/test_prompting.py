@@ -7,8 +7,8 @@ from morl.policy.context import Rows, Shared, context_for
 from morl.policy.decoding import decode
 from morl.policy.delimiters import LINE, PAIRS
 from morl.policy.prompting import Prompter
-from morl.recipe.methods import Delimiter, Prompting
-from morl.recipe.sections import Decoding
+from morl.settings.methods import Delimiter, Prompting
+from morl.settings.sections import Decoding
 from tests import jobs
 
 STYLES = {"source_style": "rude", "target_style": "polite"}

@@ -1,7 +1,7 @@
 import pytest
 
 import rewards
-from morl.stages import pipeline
+from morl.pipeline import stages as pipeline
 from tests import jobs
 
 

@@ -1,0 +1,1 @@
+"""Compare systems on test data: outputs, scores, statistics, tables and the report."""

@@ -1,0 +1,87 @@
+"""The comparison as one HTML file that loads nothing from anywhere else."""
+
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from morl.evaluate import wording
+from morl.evaluate.results import INPUT, REFERENCE, Comparison
+
+_CURVE_PREFIX = "metrics/"
+
+
+def html(comparison: Comparison, title: str, plot: tuple[str, str]) -> str:
+    """`plot` names the style and meaning metrics that the plot opens on."""
+    pages = Environment(loader=PackageLoader("morl.evaluate", "page"), autoescape=True, undefined=StrictUndefined)
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    return pages.get_template("report.html").render(
+        title=title,
+        comparison=comparison,
+        grids=wording.grids(comparison),
+        exhibits=list(map(wording.exhibit, comparison.exhibits)),
+        notes=wording.notes(comparison),
+        warnings=wording.warnings(comparison),
+        data=_data(comparison, plot),
+    )
+
+
+def _data(comparison: Comparison, plot: tuple[str, str]) -> dict[str, Any]:
+    """What the page's scripts draw. Users' names are only ever values here, never object keys."""
+    names = [system.name for system in comparison.systems]
+    metrics = [column.name for column in comparison.columns]
+    rivals = [name for name in names if name not in (INPUT, REFERENCE, comparison.baseline)]
+    others = [name for name in reversed(names) if name != comparison.baseline]
+    return {
+        "baseline": names.index(comparison.baseline),
+        "featured": names.index((rivals or others or names)[0]),
+        "plot": [metrics.index(name) for name in plot],
+        "metrics": [
+            {
+                "name": column.name,
+                "higherIsBetter": column.higher_is_better,
+                "decimals": wording.decimals(comparison.table, column),
+            }
+            for column in comparison.columns
+        ],
+        "systems": [
+            {
+                "name": system.name,
+                "anchor": system.name in (INPUT, REFERENCE),
+                "seeds": len(system.runs),
+                "outputs": system.runs[0],
+                "seen": system.seen_rows,
+                "cells": [[cell.value, cell.low, cell.high] for cell in comparison.table.cells[system.name].values()],
+                "rows": [
+                    [float(f"{value:.6g}") for value in system.row_values[name][0]]
+                    if name in system.row_values
+                    else None
+                    for name in metrics
+                ],
+            }
+            for system in comparison.systems
+        ],
+        "curves": _curves(comparison),
+    }
+
+
+def _curves(comparison: Comparison) -> list[dict[str, Any]]:
+    """A chart each for the reward, the KL and the reward's terms, with a line for each PPO run."""
+    logs = [(index, log) for index, system in enumerate(comparison.systems) for log in system.logs]
+    terms = dict.fromkeys(key for _, log in logs for row in log for key in row if key.startswith(_CURVE_PREFIX))
+    titles = {"reward": "total reward", "kl": "KL"} | {key: key.removeprefix(_CURVE_PREFIX) for key in terms}
+    charts = []
+    for key, title in titles.items():
+        lines = [
+            {"system": index, "dev": bool(prefix), "points": points}
+            for index, log in logs
+            for prefix in ("", "dev/")
+            if (points := _points(log, prefix + key))
+        ]
+        if lines:
+            charts.append({"title": title, "lines": lines})
+    return charts
+
+
+def _points(log: list[dict[str, Any]], key: str) -> list[tuple[int, float]]:
+    return [(row["step"], row[key]) for row in log if isinstance(row.get(key), int | float) and np.isfinite(row[key])]

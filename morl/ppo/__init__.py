@@ -1,0 +1,1 @@
+"""Optimise a policy's reward with PPO and a KL penalty."""

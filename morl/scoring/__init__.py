@@ -1,1 +1,0 @@
-"""Where a policy meets a reward: scored outputs, and what can be learnt of the reward from them."""

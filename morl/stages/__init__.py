@@ -1,1 +1,0 @@
-"""The stages of an experiment. Each has `check(recipe)`, which is quick, and `run(recipe)`."""

@@ -1,0 +1,1 @@
+"""What MORL keeps on disk: safe writes, who owns which file, and content hashes."""

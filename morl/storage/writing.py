@@ -1,0 +1,67 @@
+"""Writes that survive a crash, and that never replace an input."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from morl.errors import MorlError
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.partial")
+
+
+def commit(path: Path) -> None:
+    """Put the draft of a file or folder in its place, whole or not at all."""
+    draft = draft_of(path)
+    for part in [*draft.rglob("*"), draft]:
+        sync(part)
+    if path.is_dir():
+        shutil.rmtree(path)
+    draft.replace(path)
+    sync(path.parent)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """A path to write a file or folder at, which becomes `path` only if the block succeeds."""
+    draft = draft_of(path)
+    remove(draft)
+    try:
+        yield draft
+        commit(path)
+    finally:
+        remove(draft)
+
+
+def check_output(target: Path, inputs: Iterable[Path]) -> None:
+    """Refuse an `--output` that would cost the user something."""
+    if target.is_dir() or not target.parent.is_dir():
+        raise MorlError(f"--output {target}: must be a file in a folder that exists")
+    if target.is_file() and any(file.exists() and file.samefile(target) for file in inputs):
+        raise MorlError(f"--output {target} is the input file, and the original would be lost")
+
+
+def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    """As JSON Lines, whole or not at all."""
+    with atomically(path) as draft, draft.open("w", encoding="utf-8") as file:
+        file.writelines(f"{json.dumps(row, ensure_ascii=False, default=str)}\n" for row in rows)

@@ -1,1 +1,0 @@
-"""Training data that rules and models make."""

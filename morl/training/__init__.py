@@ -1,1 +1,0 @@
-"""Processes, optimisation, checkpoints and logs: the only code that touches accelerate and DeepSpeed."""
