@@ -1,14 +1,16 @@
-"""What MORL saves beside a policy's weights: how to prompt it, and what it was trained on."""
+"""What MORL saves beside a policy's weights: how to prompt it, what it was trained on, and how that ended."""
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
-from morl.storage.formats import MANIFEST, VERSION, read_versioned
+from morl.storage.formats import MANIFEST
+from morl.storage.upgrade import VERSIONS, upgrade
 from rewards.sentences import sentences
 
-SOURCES = "sources.sha"
+_DIGEST_FILES = {"sources": "sources.sha", "dev_sources": "dev.sha"}
 
 
 @dataclass
@@ -22,21 +24,24 @@ class Provenance:
     """The `full_sentences` that nine training sources in ten keep within; 0 if unknown."""
     metrics: dict[str, str] = field(default_factory=dict)
     """The signature of each reward term."""
+    models: set[str] = field(default_factory=set)
+    """The models behind those terms."""
     sources: set[str] = field(default_factory=set)
     """The `digest` of each training input."""
+    dev_sources: set[str] = field(default_factory=set)
+    """The same for the rows on which the policy was chosen."""
+    outcome: dict[str, Any] = field(default_factory=dict)
+    """Of its last training: `steps`, `exported_step`, `stopped_early`, and its scores on `dev`."""
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """What got worse, stopped early or was not checked."""
 
     def write(self, folder: Path) -> None:
-        (folder / SOURCES).write_text("".join(f"{line}\n" for line in sorted(self.sources)))
-        manifest = {
-            "version": VERSION,
-            "template": self.template,
-            "suffix": self.suffix,
-            "longest_source": self.longest_source,
-            "longest_target": self.longest_target,
-            "usual_sentences": self.usual_sentences,
-            "trained_on": {"metrics": self.metrics},
-        }
-        (folder / MANIFEST).write_text(json.dumps(manifest, indent=2))
+        saved = asdict(self)
+        for name, file in _DIGEST_FILES.items():
+            (folder / file).write_text("".join(f"{line}\n" for line in sorted(saved.pop(name))))
+        saved["trained_on"] = {"metrics": saved.pop("metrics"), "models": sorted(saved.pop("models"))}
+        (folder / MANIFEST).write_text(json.dumps({"version": VERSIONS[MANIFEST], **saved}, indent=2))
 
 
 def full_sentences(text: str) -> int:
@@ -51,16 +56,11 @@ def digest(source: str) -> str:
 
 def read(folder: str | Path) -> Provenance:
     """Empty for a model that MORL did not train."""
-    manifest, sources = Path(folder, MANIFEST), Path(folder, SOURCES)
-    if not manifest.is_file():
+    if not Path(folder, MANIFEST).is_file():
         return Provenance()
-    saved = read_versioned(manifest)
-    return Provenance(
-        template=saved.get("template"),
-        suffix=saved.get("suffix"),
-        longest_source=saved.get("longest_source", 0),
-        longest_target=saved.get("longest_target", 0),
-        usual_sentences=saved.get("usual_sentences", 0),
-        metrics=saved.get("trained_on", {}).get("metrics", {}),
-        sources=set(sources.read_text().split()) if sources.is_file() else set(),
-    )
+    saved = upgrade(Path(folder, MANIFEST))
+    trained_on = saved.get("trained_on", {})
+    saved |= {"metrics": trained_on.get("metrics", {}), "models": set(trained_on.get("models", []))}
+    for name, file in _DIGEST_FILES.items():
+        saved[name] = set(Path(folder, file).read_text().split()) if Path(folder, file).is_file() else set()
+    return Provenance(**{name: saved[name] for name in Provenance.__dataclass_fields__ if name in saved})

@@ -1,9 +1,13 @@
 """All that MORL knows about the formats of earlier releases. Other code sees only the current ones."""
 
+import re
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
-from morl.storage.formats import MANIFEST, RECORD
+from morl.storage.formats import MANIFEST, RECORD, SUMMARY, read_versioned
+
+VERSIONS = {MANIFEST: 2}
 
 _MODEL = [
     *("config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json"),
@@ -25,6 +29,26 @@ _MARKS = [
     ("audit.json", '"probes"', ["audit.json"]),
     ("resolved.yaml", "version: 1\noutput_dir:", ["resolved.yaml"]),
 ]
+
+
+def upgrade(path: Path) -> dict[str, Any]:
+    """A stored file's content, in the current format. The file is left as it is."""
+    saved = read_versioned(path, VERSIONS[path.name])
+    return saved if saved["version"] == VERSIONS[path.name] else _manifest(saved, path.parent)
+
+
+def _manifest(saved: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Version 1 named models only within signatures, and told of the run's end only in its summary."""
+    metrics = saved.get("trained_on", {}).get("metrics", {})
+    models = [model for signature in metrics.values() for model in re.findall(r"\|model:([^|]+)", signature)]
+    summary = (folder / SUMMARY).read_text("utf-8", "replace") if (folder / SUMMARY).is_file() else ""
+    lines = [line.removesuffix(" For example:") for line in summary.splitlines() if line[:1].strip()]
+    notes = [line for line in lines if line.startswith("Exported step") or " is met on dev" in line]
+    return saved | {
+        "trained_on": {"metrics": metrics, "models": models},
+        "notes": notes,
+        "warnings": [line for line in lines if line not in notes],
+    }
 
 
 def unlisted_files(folder: Path) -> list[str]:
