@@ -11,8 +11,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from morl.errors import MorlError
-from morl.evaluate import comparing as evaluate
 from morl.methods import self_training, styles
+from morl.pipeline import evaluation as evaluate
 from morl.ppo import stage as ppo
 from morl.ppo.calibration import needs_policy
 from morl.recipe.reading import dump_recipe
