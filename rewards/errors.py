@@ -19,6 +19,10 @@ class RowError(RewardError):
         self.row = row
 
 
+class Unreadable(RewardError):
+    """A metric cannot measure texts of this kind, as when its model's tokenizer does not know their script."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to a message about a misspelt `word`, or nothing if no choice is close."""
     by_lower = {name.lower(): name for name in choices}

@@ -8,11 +8,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rewards.errors import RewardError, RowError, describe
+from rewards.errors import RewardError, RowError, Unreadable, describe
 
 Batch = dict[str, Any]
 Pair = tuple[str, str]
 Against = Literal["sources", "references"]
+Aspect = Literal["style", "fluency", "meaning", "edits", "length", ""]
 
 
 def mean(statistics: np.ndarray) -> float:
@@ -42,6 +43,8 @@ class Metric:
         kind: The name of the built-in metric that this is. It is empty for anyone else's.
         options: The options that `load` was given.
         fingerprint: For someone else's code, a hash of all that it is seen to depend on.
+        aspect: What the metric measures about a rewrite, if that is known.
+        neutral: Neither direction is better in itself, as with length or the amount of editing.
     """
 
     measure: Callable[[Batch], ArrayLike] = field(repr=False)
@@ -59,6 +62,8 @@ class Metric:
     kind: str = ""
     options: dict[str, Any] = field(default_factory=dict, repr=False)
     fingerprint: Callable[[], str] | None = field(default=None, repr=False)
+    aspect: Aspect = ""
+    neutral: bool = False
 
     def __call__(self, **batch: Any) -> list[float]:
         return self.row_values(self.statistics(**batch)).tolist()
@@ -71,7 +76,8 @@ class Metric:
             text = reprlib.repr(batch["completions"][error.row])
             raise RewardError(f"{self.name}: row {error.row} ({text}): {error}") from error
         except Exception as error:
-            raise RewardError(f"{self.name}: {describe(error)}") from error
+            kind = Unreadable if isinstance(error, Unreadable) else RewardError
+            raise kind(f"{self.name}: {describe(error)}") from error
 
     def row_values(self, statistics: np.ndarray) -> np.ndarray:
         """Each row's own score: [rows]."""

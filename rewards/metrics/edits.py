@@ -53,7 +53,7 @@ def gleu(
 
 def _corpus_metric(measure: Callable[[Batch], list[list[float]]], score: Callable[[list[float]], float]) -> Metric:
     needs = {"sources", "completions", "references"}
-    return Metric(measure, needs, pool=lambda statistics: score(statistics.sum(0)[1:].tolist()))
+    return Metric(measure, needs, aspect="edits", pool=lambda statistics: score(statistics.sum(0)[1:].tolist()))
 
 
 def _tokenised(batch: Batch, lowercase: bool, tokenize: Tokenize) -> Iterator[tuple[Words, Words, list[Words]]]:

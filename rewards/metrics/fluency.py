@@ -45,6 +45,7 @@ def perplexity(
         measure,
         {"completions", model_column or "completions"},
         higher_is_better=False,
+        aspect="fluency",
         pool={"mean": mean, "median": median, "tokens": _over_all_tokens}[average],
         model=None if models else model,
         other_models=tuple((models or {}).values()),
@@ -70,7 +71,9 @@ def log_likelihood(
 
     needs = {"completions", "sources"} if per in ("source", "shorter") else {"completions"}
     bounds = (-1e6, 0.0) if per == "text" else LOG_LIKELIHOOD_BOUNDS
-    return Metric(measure, needs, bounds=bounds, model=model, verify=lambda: _verify(checkpoint), is_log=True)
+    return Metric(
+        measure, needs, bounds=bounds, model=model, verify=lambda: _verify(checkpoint), is_log=True, aspect="fluency"
+    )
 
 
 def _score(checkpoint: Checkpoint, texts: list[str], start_token: bool = True) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from rewards.checkpoint import Checkpoint
 from rewards.endpoint import Endpoint
 from rewards.errors import RewardError, RowError, unknown
-from rewards.metric import Batch, Metric
+from rewards.metric import Aspect, Batch, Metric
 from rewards.metrics.style import softmax
 
 # The three aspects that the Doolittle paper has GPT-4 grade.
@@ -43,6 +43,7 @@ Original: {source}
 Rewrite: {completion}""",
 }
 
+_ASPECTS: dict[str, Aspect] = {"formality": "style", "fluency": "fluency", "similarity": "meaning"}
 _COLUMNS = {"completion": "completions", "source": "sources", "reference": "references", "prompt": "prompts"}
 _NUMBER = r"(-?\d+(?:\.\d+)?)(?:\s*(?:/|out of)\s*(\d+))?"
 
@@ -66,6 +67,7 @@ def judge(
     template += f"\n\nAnswer with one whole number from {low} to {high}, and nothing else."
     endpoint = None if url is None else Endpoint(url, model, key_env, cache=cache, concurrency=concurrency)
     checkpoint = Checkpoint(model, **runtime)
+    aspect = _ASPECTS.get(rubric, "")
 
     def measure(batch: Batch) -> list[float]:
         prompts = [_prompt(template, columns, batch, row) for row in range(len(batch["completions"]))]
@@ -77,8 +79,10 @@ def judge(
         return (softmax(answer_logits(checkpoint, prompts, [str(g) for g in grades])) @ grades).tolist()
 
     if endpoint:  # Its model is the server's business, not a folder or hub name.
-        return Metric(measure, set(columns.values()), bounds=scale)
-    return Metric(measure, set(columns.values()), bounds=scale, model=model, verify=lambda: checkpoint.config)
+        return Metric(measure, set(columns.values()), bounds=scale, aspect=aspect)
+    return Metric(
+        measure, set(columns.values()), bounds=scale, aspect=aspect, model=model, verify=lambda: checkpoint.config
+    )
 
 
 def read_grade(reply: str, low: int, high: int) -> float | None:

@@ -28,7 +28,7 @@ def similarity(
 
         return cosines(checkpoint, pairs)
 
-    return best_match(against, score, bounds=(-1, 1), model=model, verify=lambda: checkpoint.config)
+    return best_match(against, score, aspect="meaning", bounds=(-1, 1), model=model, verify=lambda: checkpoint.config)
 
 
 def bertscore(
@@ -51,7 +51,7 @@ def bertscore(
 
         return precision_recall_f1(checkpoint, pairs, chosen_layer())[:, ("precision", "recall", "f1").index(output)]
 
-    return best_match(against, score, bounds=(0, 1), model=model, verify=chosen_layer)
+    return best_match(against, score, aspect="meaning", bounds=(0, 1), model=model, verify=chosen_layer)
 
 
 def bartscore(
@@ -72,7 +72,9 @@ def bartscore(
         verify()
         return conditional(checkpoint, _directed(pairs, direction)).reshape(-1, len(pairs)).mean(0)
 
-    return best_match(against, score, bounds=LOG_LIKELIHOOD_BOUNDS, model=model, verify=verify, is_log=True)
+    return best_match(
+        against, score, aspect="meaning", bounds=LOG_LIKELIHOOD_BOUNDS, model=model, verify=verify, is_log=True
+    )
 
 
 def entailment(
@@ -94,7 +96,7 @@ def entailment(
         probabilities = softmax(class_logits(checkpoint, _directed(pairs, direction)))[:, entailed()]
         return probabilities.reshape(-1, len(pairs)).min(0)
 
-    return best_match(against, score, bounds=(0, 1), model=model, verify=entailed)
+    return best_match(against, score, aspect="meaning", bounds=(0, 1), model=model, verify=entailed)
 
 
 def summary_match(
@@ -119,7 +121,9 @@ def summary_match(
         summaries = summarise(checkpoint, [text for pair in pairs for text in pair], prefix, tokens)
         return match(sources=summaries[::2], completions=summaries[1::2])
 
-    return best_match(against, score, bounds=(0, 1), model=model, other_models=(scorer,), verify=verify)
+    return best_match(
+        against, score, aspect="meaning", bounds=(0, 1), model=model, other_models=(scorer,), verify=verify
+    )
 
 
 def _require_encoder_decoder(checkpoint: Checkpoint) -> None:

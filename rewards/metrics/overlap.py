@@ -32,7 +32,11 @@ def chrf(against: Against = "sources", word_order: NonNegativeInt = 2, lowercase
 
 def exact_match(against: Against = "sources") -> Metric:
     """1 if the texts are equal apart from spacing. Against the sources, this is the copy rate."""
-    return best_match(against, lambda pairs: [a.split() == b.split() for a, b in pairs], bounds=(0, 1), binary=True)
+
+    def score(pairs: list[Pair]) -> list[bool]:
+        return [a.split() == b.split() for a, b in pairs]
+
+    return best_match(against, score, bounds=(0, 1), binary=True, aspect="edits", neutral=against == "sources")
 
 
 def edit_distance(against: Against = "sources", unit: Literal["words", "characters"] = "words") -> Metric:
@@ -42,7 +46,7 @@ def edit_distance(against: Against = "sources", unit: Literal["words", "characte
     def score(pairs: list[Pair]) -> list[float]:
         return [Levenshtein.normalized_distance(units(a), units(b)) for a, b in pairs]
 
-    return best_match(against, score, higher_is_better=False, bounds=(0, 1))
+    return best_match(against, score, False, bounds=(0, 1), aspect="edits", neutral=against == "sources")
 
 
 def length_ratio(against: Against = "sources") -> Metric:
@@ -54,7 +58,7 @@ def length_ratio(against: Against = "sources") -> Metric:
             for text, others in zip(batch["completions"], comparands(batch, against), strict=True)
         ]
 
-    return Metric(measure, {"completions", against}, bounds=(0, math.inf))
+    return Metric(measure, {"completions", against}, bounds=(0, math.inf), aspect="length", neutral=True)
 
 
 def repetition(n: PositiveInt = 2) -> Metric:
@@ -94,4 +98,4 @@ def _sacrebleu(against: Against, sentence: Any, corpus: Any) -> Metric:
     def pool(statistics: np.ndarray) -> float:
         return min(100.0, corpus._compute_score_from_stats(statistics.sum(0)[1:].tolist()).score)
 
-    return Metric(measure, {"completions", against}, pool=pool)
+    return Metric(measure, {"completions", against}, pool=pool, aspect="meaning")

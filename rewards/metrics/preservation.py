@@ -46,7 +46,12 @@ def preservation(
         had = Counter(detail for detail in details(original) if detail[0] in kinds)
         return (had & Counter(details(completion))).total() / had.total() if had else 1.0
 
-    return best_match(against, lambda pairs: [share(*pair) for pair in pairs], bounds=(0, 1))
+    return best_match(against, lambda pairs: [share(*pair) for pair in pairs], bounds=(0, 1), aspect="meaning")
+
+
+def keeps_details(source: str, text: str) -> bool:
+    """Whether `text` keeps every number, citation and formula of `source`."""
+    return not Counter(details(source)) - Counter(details(text))
 
 
 def details(text: str) -> list[tuple[str, str]]:

@@ -47,7 +47,7 @@ def classifier(
     bounds = LOGIT_BOUNDS if output == "logit" else (0, 1)
     needs = _needs(label, label_column)
     kind: dict[str, Any] = {"binary": output == "accuracy", "is_log": output == "logit"}
-    return Metric(measure, needs, bounds=bounds, model=model, verify=verify, **kind)
+    return Metric(measure, needs, aspect="style", bounds=bounds, model=model, verify=verify, **kind)
 
 
 def cloze(
@@ -78,7 +78,9 @@ def cloze(
         mask_tokens(checkpoint, template, labels)
 
     needs = _needs(label, label_column)
-    return Metric(measure, needs, bounds=(0, 1), binary=output == "accuracy", model=model, verify=verify)
+    return Metric(
+        measure, needs, aspect="style", bounds=(0, 1), binary=output == "accuracy", model=model, verify=verify
+    )
 
 
 def reward_model(model: str, context: Literal["sources", "prompts", "none"] = "sources", **runtime: Any) -> Metric:
@@ -97,7 +99,7 @@ def reward_model(model: str, context: Literal["sources", "prompts", "none"] = "s
         items = list(zip(*(batch[column] for column in columns), strict=True))
         return class_logits(checkpoint, items, as_chat=context != "none" and bool(checkpoint.tokenizer.chat_template))
 
-    return Metric(measure, set(columns), bounds=REWARD_BOUNDS, model=model, verify=verify, is_log=True)
+    return Metric(measure, set(columns), aspect="style", bounds=REWARD_BOUNDS, model=model, verify=verify, is_log=True)
 
 
 def ranker(
@@ -123,7 +125,9 @@ def readability() -> Metric:
         words, letters = len(text.split()), sum(map(str.isalnum, text))
         return 4.71 * letters / words + 0.5 * words / len(split_sentences(text)) - 21.43
 
-    return Metric(lambda batch: list(map(grade, batch["completions"])), higher_is_better=False, bounds=(-25, 100))
+    return Metric(
+        lambda batch: list(map(grade, batch["completions"])), higher_is_better=False, bounds=(-25, 100), aspect="style"
+    )
 
 
 def class_names(checkpoint: Checkpoint) -> list[str]:
