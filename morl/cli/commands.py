@@ -73,7 +73,7 @@ def run_stages(recipe: Recipe, arguments: Namespace) -> None:
     wanted = pipeline.stages_of(recipe) if arguments.command == "run" else [arguments.command]
     if arguments.dry_run:
         pipeline.check(recipe, wanted, arguments.overwrite)
-        print(dump_recipe(pipeline.resolved(recipe)), end="")
+        print(dump_recipe(recipe), end="")
     else:
         pipeline.run(recipe, wanted, arguments.overwrite)
 

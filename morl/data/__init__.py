@@ -1,7 +1,18 @@
-"""Users' files as examples. Importing this package loads neither torch nor pyarrow."""
+"""Users' files and rows as examples. Importing this package loads neither torch nor pyarrow."""
 
 from morl.data.example import Example, as_batch
-from morl.data.reading import read, read_outputs, read_ranked, stream, stream_document
-from morl.data.spec import DataSpec
+from morl.data.reading import DataSpec, Rows, as_spec, read, read_outputs, read_ranked, split, stream, stream_document
 
-__all__ = ["DataSpec", "Example", "as_batch", "read", "read_outputs", "read_ranked", "stream", "stream_document"]
+__all__ = [
+    "DataSpec",
+    "Example",
+    "Rows",
+    "as_batch",
+    "as_spec",
+    "read",
+    "read_outputs",
+    "read_ranked",
+    "split",
+    "stream",
+    "stream_document",
+]

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from morl.data.example import Row
-from morl.data.spec import DataSpec
+from morl.data.memory import dataset_values
+from morl.data.spec import DataSettings
 from morl.data.text import opened
 from morl.errors import MorlError
 from rewards.errors import first_line, suggest
@@ -27,7 +27,7 @@ def parquet_rows(path: Path) -> Iterator[Row]:
             raise MorlError(f"{path}: is not readable as Parquet: {first_line(error)}") from None
 
 
-def dataset_rows(spec: DataSpec, file_rows: Callable[[Path, str], Iterator[Row]]) -> Iterator[Row]:
+def dataset_rows(spec: DataSettings, file_rows: Callable[[Path, str], Iterator[Row]]) -> Iterator[Row]:
     """One split of a dataset. `file_rows(path, name)` reads one of its text files."""
     import datasets
 
@@ -52,21 +52,12 @@ def dataset_rows(spec: DataSpec, file_rows: Callable[[Path, str], Iterator[Row]]
         raise
     except Exception as error:  # The hub, fsspec and Arrow each raise families of their own.
         raise MorlError(f"{spec}: cannot be loaded as a dataset: {first_line(error)}") from error
-    yield from _table_rows(str(spec), table)
+    spec.refuse_unused("a dataset that is not kept as text files", "split", "config")
+    for number, row in enumerate(dataset_values(table), 1):
+        yield f"{spec}, row {number}", row
 
 
-def _table_rows(name: str, table: Any) -> Iterator[Row]:
-    import datasets
-
-    classes = {k: v.names for k, v in table.features.items() if isinstance(v, datasets.ClassLabel)}
-    for number, row in enumerate(table.with_format(None), 1):
-        for column, labels in classes.items():
-            index = row[column]  # Hidden test labels are -1.
-            row[column] = labels[index] if index is not None and index >= 0 else None
-        yield f"{name}, row {number}", row
-
-
-def _choose_split(spec: DataSpec, splits: list[str]) -> str:
+def _choose_split(spec: DataSettings, splits: list[str]) -> str:
     if spec.split is None and len(splits) == 1:
         return splits[0]
     if spec.split not in splits:

@@ -1,14 +1,18 @@
 """From a file's column names and values to examples. Every format passes through here."""
 
 import json
+import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import median
 from typing import Any
 
-from morl.data.example import Example
+from morl.data.example import Example, Row
 from morl.errors import MorlError
 from rewards.errors import suggest
+
+log = logging.getLogger(__name__)
 
 _SOURCE = ("source", "text")
 _REFERENCE = re.compile(r"(?:target|reference)s?|(?:ref|reference|target)[_.]?(\d{1,9})")
@@ -22,7 +26,7 @@ def fold(name: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class _Layout:
+class Layout:
     """Which of the file's columns fills each part of an example."""
 
     source: str
@@ -34,7 +38,8 @@ class Columns:
     """The columns that a caller wants, and how to find them in a row.
 
     `outputs` reads a system's outputs: the `output` column takes the place of the source. `ranked` reads lists: the
-    first text of the `ranked` column is the source, and the rest are the references.
+    first text of the `ranked` column is the source, and the rest are the references. `texts` is for callers that
+    want texts and not pairs, and prefers `text` to `source`.
     """
 
     def __init__(
@@ -45,19 +50,20 @@ class Columns:
         needs: Iterable[str] = (),
         outputs: bool = False,
         ranked: bool = False,
+        texts: bool = False,
         keep_blank: bool = False,
     ) -> None:
         wanted = list(needs)
         self.keep_blank = outputs or keep_blank
-        self._outputs, self._ranked = outputs or ranked, ranked
-        self.main = ("output",) if outputs else ("ranked",) if ranked else _SOURCE
+        self._outputs, self._ranked, self.texts = outputs or ranked, ranked, texts
+        self.main: tuple[str, ...] = ("output",) if outputs else ("ranked",) if ranked else _SOURCE
         self._pairs = pairs or any(name in ("target", "references") for name in wanted)
         self._needs = [name for name in wanted if name not in ("source", "target", "references")]
         self._mapping = {k: (v,) if isinstance(v, str) else v for k, v in mapping.items()}
         self._keys = next((self._mapping[n] for n in self.main if n in self._mapping), self.main)
         mapped = [name for names in self._mapping.values() for name in names]
         self._known = set(map(fold, (*_SOURCE, *self.main, "label", "output", *self._needs, *mapped)))
-        self._layouts: dict[tuple[str, ...], _Layout] = {}
+        self._layouts: dict[tuple[str, ...], Layout] = {}
 
     def has_key(self, names: Iterable[str]) -> bool:
         """Whether the main column is among these."""
@@ -70,16 +76,61 @@ class Columns:
         """Refuse a header that no row could satisfy."""
         self._lay_out(origin, names)
 
-    def example(self, origin: str, values: dict[str, Any]) -> Example:
+    def is_ambiguous(self, names: Iterable[str]) -> bool:
+        """Whether a row has both `source` and `text`, and nothing says which to read."""
+        mapped = {fold(name) for ours, theirs in self._mapping.items() for name in (ours, *theirs)}
+        return self.main == _SOURCE and {*map(fold, names)} - mapped >= {*_SOURCE}
+
+    def choose(self, sample: Sequence[Row]) -> None:
+        """Choose between `source` and `text` by their values. In many corpora, `source` says where a text is from."""
+        folded = [{fold(name): str(value or "") for name, value in values.items()} for _, values in sample]
+        sources, texts = ([row.get(name, "").strip() for row in folded] for name in _SOURCE)
+        if self.texts and not _are_names(sources, texts) and median(map(_words, sources)) > 3:
+            raise MorlError(
+                f"{sample[0][0]}: both 'source' and 'text' hold texts, and either could be meant. "
+                "Choose with `columns: {source: text}` or `columns: {source: source}`."
+            )
+        if self.texts or _are_names(sources, texts):
+            log.info(f"{sample[0][0]}: reading 'text', as 'source' holds names such as {sources[0][:40]!r}.")
+            self.main = _SOURCE[::-1]
+            self._layouts.clear()
+
+    def name_of(self, origin: str, wanted: str, names: Sequence[str]) -> str:
+        """The file's name for a column that is given by that name or by ours."""
+        return _require(origin, self._mapping.get(wanted, (wanted,))[0], names)
+
+    def source_of(self, origin: str, values: dict[str, Any] | Example) -> str:
+        if isinstance(values, Example):
+            return values.source
+        return str(values[self.layout(origin, values).source] or "")
+
+    def layout(self, origin: str, values: dict[str, Any]) -> Layout:
         names = tuple(values)
-        layout = self._layouts.get(names)
-        if layout is None:
+        if names not in self._layouts:
             if len(self._layouts) == _REMEMBERED_LAYOUTS:
                 self._layouts.clear()
-            layout = self._layouts[names] = self._lay_out(origin, names)
+            self._layouts[names] = self._lay_out(origin, names)
+        return self._layouts[names]
+
+    def checked(self, origin: str, row: Example) -> Example:
+        """An example that was made already, if it has what the caller needs."""
+        if self._mapping or self.main == ("output",):
+            return self.example(origin, row.as_dict())
+        _text(origin, "source", row.source)
+        if isinstance(row.references, str):
+            raise MorlError(f"{origin}: an Example's references are a tuple of texts, not one text.")
+        whole = {"source": row.source, **row.columns}
+        more = {name: whole[_require(origin, name, list(whole))] for name in self._needs if name not in row.columns}
+        return self._complete(
+            row if row.origin and not more else replace(row, columns={**row.columns, **more}, origin=origin)
+        )
+
+    def example(self, origin: str, values: dict[str, Any]) -> Example:
+        layout = self.layout(origin, values)
         references: list[str] = []
         if not self._ranked:
-            source = _text(origin, layout.source, values[layout.source])
+            value = values[layout.source]
+            source = "" if value is None and self.texts else _text(origin, layout.source, value)
         elif len(texts := _references(origin, "ranked", values[layout.source])) > 1:
             source, *references = texts
         else:
@@ -88,18 +139,23 @@ class Columns:
             found = _references(origin, name, values[name])
             # `target` often repeats one of `references`. Equal references are otherwise real data.
             references = found if references == found[:1] and len(found) > 1 else references + found
-        if self._pairs and not (references and source.strip()):
-            lacks = "source" if references else "target"
-            raise MorlError(f"{origin}: the {lacks} is empty, and every row must be a pair.")
         others = {ours: values[theirs] for ours, theirs in layout.others}
         if isinstance(label := others.get("label"), str):
             others["label"] = label.strip()  # A stray space must not make a class of its own.
-        for name in self._needs:
-            if others[name] is None:
-                raise MorlError(f"{origin}: '{name}' has no value.")
-        return Example(source, tuple(references), others, origin)
+        return self._complete(Example(source, tuple(references), others, origin))
 
-    def _lay_out(self, origin: str, names: Sequence[str]) -> _Layout:
+    def _complete(self, row: Example) -> Example:
+        if self.texts and not row.source.strip():
+            return row  # It will be skipped.
+        if (self._pairs or self._ranked) and not (row.references and row.source.strip()):
+            lacks = "source" if row.references else "target"
+            raise MorlError(f"{row.origin}: the {lacks} is empty, and every row must be a pair.")
+        for name in self._needs:
+            if row.columns[name] is None:
+                raise MorlError(f"{row.origin}: '{name}' has no value.")
+        return row
+
+    def _lay_out(self, origin: str, names: Sequence[str]) -> Layout:
         if len(set(names)) < len(names):
             raise MorlError(f"{origin}: two columns have the same name: {_listed(names)}.")
         mapped = {
@@ -131,7 +187,20 @@ class Columns:
         for ours in self._needs:
             if ours not in others:  # It may be a column with another role, such as `text`.
                 others[ours] = _require(origin, ours, names, mappable=True)
-        return _Layout(source, references, tuple(others.items()))
+        return Layout(source, references, tuple(others.items()))
+
+
+def _words(text: str) -> int:
+    """Roughly: in scripts that are written without spaces, two characters count as a word."""
+    return len(text.split()) + sum(character >= "\u0e00" for character in text) // 2
+
+
+def _are_names(sources: Sequence[str], texts: Sequence[str]) -> bool:
+    """Whether `sources` are such as "wikipedia", a URL or "New York Times", and are not taken from the texts."""
+    longest, distinct = max(map(_words, sources)), len(set(sources))
+    short = longest <= 1 or (longest <= 5 and distinct <= min(len(sources), len(set(texts))) / 2)
+    quoted = all(source and source in text for source, text in zip(sources, texts, strict=True))
+    return short and not quoted and sum(map(_words, texts)) > sum(map(_words, sources))
 
 
 def _reference_order(name: str) -> tuple[int, bool]:
@@ -190,7 +259,7 @@ def _references(origin: str, name: str, value: Any) -> list[str]:
                 f"{origin}: '{name}' looks like a list, but is not JSON. Write it as "
                 '["one", "two"], or give each reference a column: ref0, ref1 and so on.'
             ) from None
-    items = value if isinstance(value, list) else [value]
+    items = value if isinstance(value, list | tuple) else [value]
     return [item for item in items if item is not None and _text(origin, name, item).strip()]
 
 

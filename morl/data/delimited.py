@@ -9,7 +9,7 @@ from pathlib import Path
 
 from morl.data.columns import Columns
 from morl.data.example import Row
-from morl.data.spec import DataSpec
+from morl.data.spec import DataSettings
 from morl.data.text import MAX_ROW_CHARACTERS, lines
 from morl.errors import MorlError
 
@@ -27,7 +27,7 @@ class Header:
     names: list[str]
 
 
-def delimited_rows(path: Path, spec: DataSpec, columns: Columns, tsv: bool) -> Iterator[Row]:
+def delimited_rows(path: Path, spec: DataSettings, columns: Columns, tsv: bool) -> Iterator[Row]:
     """The rows under the header."""
     # The limit is global to the process, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
@@ -72,7 +72,7 @@ def has_header(line: str, columns: Columns) -> bool:
     return columns.has_key(names) and (known > 1 or (len(names) > 1 and " " not in line.strip()))
 
 
-def _find_header(path: Path, spec: DataSpec, columns: Columns, tsv: bool) -> Header | None:
+def _find_header(path: Path, spec: DataSettings, columns: Columns, tsv: bool) -> Header | None:
     """The first line that names the main column, under any title; failing that, the first line."""
     delimiters = spec.delimiter or ("\t" + _DELIMITERS if tsv else _DELIMITERS)
     filled = ((n, t) for n, t in enumerate(lines(path, spec.encoding), 1) if t.strip())
@@ -91,12 +91,12 @@ def _filled(header: Header) -> int:
     return sum(map(bool, header.names))
 
 
-def _body(path: Path, spec: DataSpec, header: Header) -> Iterator[str]:
+def _body(path: Path, spec: DataSettings, header: Header) -> Iterator[str]:
     return islice(lines(path, spec.encoding), header.line, None)
 
 
 def _records(
-    path: Path, spec: DataSpec, header: Header, tsv: bool, keep_blank: bool
+    path: Path, spec: DataSettings, header: Header, tsv: bool, keep_blank: bool
 ) -> Iterator[tuple[int, list[str]]]:
     """The first line and the cells of each row that is not blank."""
     quoted = spec.quoted
@@ -131,7 +131,7 @@ def _is_spaced(header: Header) -> bool:
     return bool(rest) and first == first.strip() and all(cell.startswith(" ") for cell in rest)
 
 
-def _tsv_is_quoted(path: Path, spec: DataSpec, header: Header) -> bool:
+def _tsv_is_quoted(path: Path, spec: DataSettings, header: Header) -> bool:
     """Whether a TSV shows a CSV writer's marks. Without any, its quotes are part of the text."""
     if header.text.lstrip().startswith('"'):
         return True

@@ -28,6 +28,11 @@ class Example:
     origin: str = field(default="", compare=False)
     """Where the row came from, for messages: "train.csv, line 12"."""
 
+    def as_dict(self) -> dict[str, Any]:
+        """The example as a table's row, which `read` turns back into it."""
+        references = {"references": list(self.references)} if self.references else {}
+        return {"source": self.source, **references, **self.columns}
+
 
 def as_batch(examples: Iterable[Example]) -> dict[str, list[Any]]:
     """Keywords for a metric: `sources`, `references` if every row has some, and each other column.

@@ -14,6 +14,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from ruamel.yaml.representer import SafeRepresenter
 
 from morl.data import DataSpec
+from morl.data.spec import IN_RECIPE
 from morl.errors import MorlError
 from morl.recipe.schema import Recipe
 from rewards.errors import suggest
@@ -224,7 +225,7 @@ class _Draft:
     def validate(self) -> Recipe:
         while True:
             try:
-                return Recipe.model_validate(self.settings)
+                return Recipe.model_validate(self.settings, context=IN_RECIPE)
             except ValidationError as error:
                 # A mistyped key comes first: it is also why a required one is missing.
                 problem = min(error.errors(), key=lambda p: p["type"] != "extra_forbidden")
