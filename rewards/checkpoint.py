@@ -1,4 +1,4 @@
-"""A metric's model: named at once, loaded on first use, and shared between metrics."""
+"""Open a Hugging Face model, and refuse one that cannot work. Metrics load theirs on first use, and share them."""
 
 import contextlib
 import re
@@ -33,14 +33,34 @@ class Checkpoint:
 
     @cached_property
     def config(self) -> Any:
-        return self._pretrained("AutoConfig")
+        from transformers import AutoConfig
+
+        return self.pretrained(AutoConfig)
+
+    @property
+    def vocabulary_size(self) -> int:
+        """How many tokens the model has embeddings for."""
+        return getattr(self.config.get_text_config(), "vocab_size", None) or len(self.tokenizer)
 
     @cached_property
     def tokenizer(self) -> Any:
-        tokenizer = self._pretrained("AutoTokenizer")
+        from transformers import AutoTokenizer
+
+        size = getattr(self.config.get_text_config(), "vocab_size", None)
+        tokenizer = self.pretrained(AutoTokenizer)
         # Given a folder with no tokenizer files, transformers makes one that knows no words.
         if len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
             raise RewardError(f"{self.name} has no tokenizer files")
+        if size:
+            # Some models list special tokens that they have no embedding for, as bart-large-cnn does its `<mask>`.
+            spare = {number for number, token in tokenizer.added_tokens_decoder.items() if token.special}
+            spare -= {getattr(tokenizer, f"{role}_token_id") for role in ("bos", "eos", "pad", "unk", "cls", "sep")}
+            # Embeddings are often padded to a round number, but never by this much.
+            if set(range(size, len(tokenizer))) - spare or size - len(tokenizer) > max(size / 4, 1024):
+                raise RewardError(
+                    f"{self.name} has a tokenizer of {len(tokenizer):,} tokens and embeddings for {size:,}. "
+                    "Give it its own tokenizer, or resize its embeddings"
+                )
         return tokenizer
 
     def encode(self, *texts: list[str], **settings: Any) -> Any:
@@ -71,16 +91,33 @@ class Checkpoint:
         return [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
 
     def weights(self, head: str) -> Any:
-        """The model under `transformers.AutoModel{head}`, such as `ForCausalLM`."""
+        """The model under `transformers.AutoModel{head}`, such as `ForCausalLM`: frozen, and shared between metrics."""
+        return self._shared(head, lambda device: self.load(head).to(device))
 
-        def load(device: str) -> Any:
-            model, report = self._pretrained(f"AutoModel{head}", dtype=self.dtype, output_loading_info=True)
-            # transformers fills a missing head at random, which would make every score noise.
-            if missing := sorted(key for key in report["missing_keys"] if head or "pooler" not in key):
-                raise RewardError(f"{self.name} was not trained as an AutoModel{head}: it lacks {missing[0]}")
-            return model.to(device)
+    def load(self, head: str, new_head: bool = False, **settings: Any) -> Any:
+        """A copy of that model on the CPU. All its weights come from the files, unless `new_head` allows one."""
+        import transformers
 
-        return self._shared(head, load)
+        return self._load(getattr(transformers, f"AutoModel{head}"), new_head, **{"dtype": self.dtype} | settings)
+
+    def check(self, head: str, new_head: bool = False) -> None:
+        """Raise what `load` would. Weights are only memory-mapped, and any not yet downloaded are left to `load`."""
+        from huggingface_hub import try_to_load_from_cache
+
+        _ = self.tokenizer
+        files = (
+            f"{name}{index}" for name in ("model.safetensors", "pytorch_model.bin") for index in ("", ".index.json")
+        )
+        if Path(self._location).is_dir() or any(isinstance(try_to_load_from_cache(self.name, f), str) for f in files):
+            with _apart_from_training():
+                self.load(head, new_head, dtype="auto")
+
+    def _load(self, kind: Any, new_head: bool = False, **settings: Any) -> Any:
+        with _quietly():
+            model, report = self.pretrained(kind, output_loading_info=True, ignore_mismatched_sizes=True, **settings)
+        if fault := next(_faults(model, report, new_head), None):
+            raise RewardError(f"{self.name} {fault.replace('{kind}', kind.__name__)}")
+        return model
 
     def sentence_encoder(self) -> Any:
         """The model as a `SentenceTransformer`."""
@@ -88,12 +125,12 @@ class Checkpoint:
         def load(device: str) -> Any:
             from sentence_transformers import SentenceTransformer
 
-            return SentenceTransformer(
-                self._location,
-                device=device,
-                trust_remote_code=self.trust_remote_code,
-                model_kwargs={"dtype": self.dtype},
-            )
+            with self._explained():
+                options = {"trust_remote_code": self.trust_remote_code, "model_kwargs": {"dtype": self.dtype}}
+                model = SentenceTransformer(self._location, device=device, **options)
+            # It does not tell what was wrong with the weights.
+            self._load(type(model.transformers_model), dtype="auto")
+            return model
 
         return self._shared("sentences", load)
 
@@ -105,19 +142,23 @@ class Checkpoint:
     def _location(self) -> str:
         return str(Path(self.name).expanduser()) if self.name.startswith("~") else self.name
 
-    def _pretrained(self, auto_class: str, **settings: Any) -> Any:
-        import transformers
+    def pretrained(self, kind: Any, **settings: Any) -> Any:
+        """`kind.from_pretrained`, which never asks to run a model's own code, and fails in one line."""
+        with self._explained():
+            return kind.from_pretrained(self._location, trust_remote_code=self.trust_remote_code, **settings)
 
-        location = self._location
-        if not Path(location).is_dir() and not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", location):
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        is_folder = Path(self._location).is_dir()
+        if not is_folder and not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", self._location):
             raise RewardError(f"there is no model folder {self.name}")
         try:
-            return getattr(transformers, auto_class).from_pretrained(
-                location, trust_remote_code=self.trust_remote_code, **settings
-            )
-        except (OSError, ValueError) as error:
-            where = "its folder" if Path(location).is_dir() else "the hub, and there is no such folder"
-            raise RewardError(f"cannot load {self.name} from {where}: {describe(error)}") from error
+            yield
+        except Exception as error:  # A damaged file raises whatever its parser does.
+            if "trust_remote_code" in str(error):
+                raise RewardError(f"{self.name} runs its own code. If you trust it, set trust_remote_code") from error
+            what = "the model in that folder" if is_folder else "it as a folder or as a hub name"
+            raise RewardError(f"{self.name}: cannot open {what}: {describe(error)}") from error
 
     def _shared(self, kind: str, load: Callable[[str], Any]) -> Any:
         if kind not in self._held:
@@ -156,21 +197,58 @@ def window_of(config: Any, tokenizer: Any, model: Any = None, unstated: int = 51
     return declared if declared < 1e9 else unstated
 
 
+def _faults(model: Any, report: dict[str, Any], new_head: bool) -> Iterator[str]:
+    """What is wrong with a loaded model. transformers only warns, and fills the gaps with random weights."""
+    prefix = f"{model.base_model_prefix}."
+
+    def is_needed(key: str) -> bool:
+        if model.base_model is model:
+            return "pooler" not in key
+        return not new_head or (key.startswith(prefix) and "pooler" not in key)
+
+    def layer_of(key: str) -> str:
+        return re.sub(r"\.\d+\.", ".N.", key.removeprefix(prefix)).removesuffix(".weight").removesuffix(".bias")
+
+    unused = sorted(report["unexpected_keys"])
+    for key in filter(is_needed, sorted(report["missing_keys"])):
+        if wrapped := [other for other in unused if other.endswith(f".{key}")]:
+            yield f"has weights under a wrapper's names, such as {wrapped[0]} for {key}. Save the unwrapped model"
+        yield f"was not trained as an {{kind}}: it lacks {key}"
+    for key, saved, expected in sorted(report["mismatched_keys"]):
+        if is_needed(key):
+            yield f"does not match its config: {key} has shape {list(saved)}, not {list(expected)}"
+    layers = {layer_of(key) for key in model.state_dict() if key.endswith(".weight")}
+    yield from (f"does not match its config, which has no place for {key}" for key in unused if layer_of(key) in layers)
+    for key, weight in model.named_parameters():
+        if weight.numel() and not all(bound.isfinite() for bound in weight.detach().aminmax()):
+            yield f"has NaN or infinite values in {key}"
+
+
 @contextlib.contextmanager
-def _apart_from_training() -> Iterator[None]:
-    """Load without touching a trainer's random state, its ZeRO-3 sharding or its progress bar."""
-    import torch
-    from transformers.integrations import deepspeed
+def _quietly() -> Iterator[None]:
+    """Without transformers' progress bar and warnings. Those that matter are errors in `_faults`."""
     from transformers.utils import logging
 
     with contextlib.ExitStack() as restore:
-        restore.enter_context(torch.random.fork_rng(devices=[]))
-        restore.callback(setattr, deepspeed, "_hf_deepspeed_config_weak_ref", deepspeed._hf_deepspeed_config_weak_ref)
-        deepspeed.unset_hf_deepspeed_config()
-        # The one warning that matters, about missing weights, is an error in `Checkpoint.weights`.
         restore.callback(logging.set_verbosity, logging.get_verbosity())
         logging.set_verbosity_error()
         if logging.is_progress_bar_enabled():
             restore.callback(logging.enable_progress_bar)
             logging.disable_progress_bar()
         yield
+
+
+@contextlib.contextmanager
+def _apart_from_training() -> Iterator[None]:
+    """Load without touching a trainer's random state, and without being sharded by its ZeRO-3."""
+    import torch
+    from transformers.integrations import deepspeed
+
+    config = deepspeed.deepspeed_config() and deepspeed._hf_deepspeed_config_weak_ref()  # It has no public getter.
+    deepspeed.unset_hf_deepspeed_config()
+    try:
+        with torch.random.fork_rng(devices=[]), _quietly():
+            yield
+    finally:
+        if config:
+            deepspeed.set_hf_deepspeed_config(config)

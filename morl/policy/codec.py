@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+from transformers import GenerationConfig
 
 from morl.data import Example
 from morl.errors import MorlError
 from morl.policy import provenance
 from morl.policy.delimiters import Delimiters
-from morl.policy.pretrained import open_pretrained
-from morl.policy.template import FIELD, render
+from morl.policy.pretrained import opened, policy_head, token_ids
+from morl.policy.template import FIELD, columns, render
 from rewards.checkpoint import window_of
+from rewards.errors import describe
 
 Tokens = tuple[int, ...]
 
@@ -47,12 +48,13 @@ class Codec:
     def __init__(
         self, model: str, template: str | None = None, suffix: str | None = None, trust_remote_code: bool = False
     ) -> None:
-        self.config = open_pretrained(AutoConfig, model, trust_remote_code)
-        self.tokenizer = open_pretrained(AutoTokenizer, model, trust_remote_code)
+        with opened(model, trust_remote_code) as checkpoint:
+            self.head = policy_head(checkpoint)
+        self.name, self.config, self.tokenizer = checkpoint.name, checkpoint.config, checkpoint.tokenizer
         self.seq2seq: bool = self.config.is_encoder_decoder
         self.chat = not self.seq2seq and self.tokenizer.chat_template is not None
         self.window = window_of(self.config, self.tokenizer, unstated=2048)
-        self.provenance = provenance.read(model)
+        self.provenance = provenance.read(self.name)
         if template is None and self.provenance.template is not None:
             template = self.provenance.template
         if template is None:
@@ -63,13 +65,27 @@ class Codec:
             raise MorlError(f"policy.template must contain {{source}}, but it is {template!r}")
         self.template = self.provenance.template = template
         self.suffix = self.provenance.suffix = usual_suffix if suffix is None else suffix
-        self._find_special_tokens(model)
+        self._find_special_tokens(checkpoint.vocabulary_size)
         self._lead, self._delimiters, self._history = "", Delimiters("", ""), list[dict[str, str]]()
         if not (self.seq2seq or self.chat):
             if template.endswith("}"):
                 # Nothing else would tell the model where the prompt ends.
                 self.template += "\n"
             self._lead = "" if self.template[-1].isspace() else " "
+        self._check_template(checkpoint.vocabulary_size)
+
+    def _check_template(self, embeddings: int) -> None:
+        probe = Example(PLACEHOLDER, columns=dict.fromkeys(columns(self.template), "a"))
+        try:
+            text = self.prompt_text(probe)
+        except Exception as error:  # A chat template is a program.
+            raise MorlError(f"the chat template of {self.name} fails: {describe(error)}") from error
+        if PLACEHOLDER not in text:
+            raise MorlError(f"the chat template of {self.name} leaves out the user's message")
+        if (token := max(self.prompt(replace(probe, source="a")))) >= embeddings:
+            raise MorlError(
+                f"{self.name} has no embedding for {self.tokenizer.decode([token])}, which its prompt needs"
+            )
 
     def delimit(self, delimiters: Delimiters) -> None:
         """Have completions end at a delimiter. If there is an opening one, the template ends with it."""
@@ -84,15 +100,13 @@ class Codec:
             reply = self._delimiters.opening + pair.references[0] + self.suffix
             self._history += [{"role": "user", "content": self._asked(pair)}, {"role": "assistant", "content": reply}]
 
-    def _find_special_tokens(self, model: str) -> None:
+    def _find_special_tokens(self, embeddings: int) -> None:
         tokenizer = self.tokenizer
-        declared = {role: _ids(getattr(self.config, f"{role}_token_id", None)) for role in ("bos", "eos", "pad")}
+        declared = {role: token_ids(self.config, role) for role in ("bos", "eos", "pad")}
         for role, ids in declared.items():
             # Galactica's tokenizer declares none, but has them in its vocabulary.
             if getattr(tokenizer, f"{role}_token") is None and ids and 0 <= ids[0] < len(tokenizer):
                 setattr(tokenizer, f"{role}_token", tokenizer.convert_ids_to_tokens(ids[0]))
-        if tokenizer.eos_token_id is None:
-            raise MorlError(f"{model} has no end-of-text token, so it cannot be a policy")
         self.eos: int = tokenizer.eos_token_id
         self.stops = {self.eos, *declared["eos"]}
         self.pad: int = self.eos if tokenizer.pad_token_id is None else tokenizer.pad_token_id
@@ -101,13 +115,38 @@ class Codec:
         """What an encoder-decoder's decoder is given before its first choice."""
         if self.seq2seq:
             framed = tokenizer(text_target="a").input_ids
-            self.start = (self.config.decoder_start_token_id, *framed[: framed.index(self.plain("a")[0])])
-        specials = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-        self._special = re.compile("|".join(map(re.escape, {*specials, tokenizer.eos_token})))
+            self.start = (
+                self.config.decoder_start_token_id,
+                *framed[: framed.index(tokenizer.encode("a", add_special_tokens=False)[0])],
+            )
+        # Framing tokens mark where texts and turns begin and end. Other special tokens, such as `<note>`, are text.
+        roles = ("bos", "eos", "pad", "unk", "cls", "sep", "mask")
+        named = {getattr(tokenizer, f"{role}_token_id") for role in roles} - {None}
+        added = {*self.start, *self.stops, *declared["bos"], *declared["pad"], *tokenizer("").input_ids}
+        chat = str(tokenizer.chat_template or "")
+        self._framing = named | {
+            number
+            for number, token in tokenizer.added_tokens_decoder.items()
+            if token.special
+            and (number in added or number >= embeddings or token.content in chat or "<extra_id_" in token.content)
+        }
+        self._special = re.compile("|".join(map(re.escape, tokenizer.convert_ids_to_tokens(list(self._framing)))))
+        self.unknown = {tokenizer.unk_token_id} - {None, self.bos, self.pad, *self.stops}
+        """The token that stands for text outside the vocabulary, if there is one."""
 
     def plain(self, text: str) -> Tokens:
-        """Users' text stays text, even where it spells a special token."""
-        return tuple(self.tokenizer(text, add_special_tokens=False, split_special_tokens=True, verbose=False).input_ids)
+        """The tokens of a user's text, which stays text even where it spells a framing token."""
+        literal = self._special.search(text) is not None
+        encoded = self.tokenizer(text, add_special_tokens=False, split_special_tokens=literal, verbose=False)
+        return tuple(encoded.input_ids)
+
+    def round_trip(self, text: str) -> str:
+        """What is left of a text once it has been encoded and decoded."""
+        return self._decoded(self.plain(text)).strip()
+
+    def can_write(self, text: str) -> bool:
+        """Whether the tokenizer represents every character of a text, whitespace aside."""
+        return "".join(self.round_trip(text).split()) == "".join(text.split())
 
     def prompt_text(self, example: Example) -> str:
         if not self.chat:
@@ -140,7 +179,8 @@ class Codec:
         return self._decoded(completion).strip().removesuffix(self.suffix.strip()).strip()
 
     def _decoded(self, tokens: Iterable[int]) -> str:
-        return self.tokenizer.decode(list(tokens), skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        kept = [token for token in tokens if token not in self._framing and token not in self.stops]
+        return self.tokenizer.decode(kept, clean_up_tokenization_spaces=False)
 
     def _inside(self, completion: Iterable[int], source: str) -> str | None:
         if not self._delimiters.closing:
@@ -178,7 +218,3 @@ class Codec:
             forced_bos_token_id=self.start[1] if len(self.start) > 1 else None,
             max_length=self.window,
         )
-
-
-def _ids(value: int | list[int] | None) -> list[int]:
-    return [value] if isinstance(value, int) else list(value or [])

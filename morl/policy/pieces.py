@@ -22,6 +22,9 @@ def split_source(codec: Codec, example: Example) -> list[tuple[str, str]]:
         # A policy trained on single sentences ends after one, however short they are.
         if record.usual_sentences == 1 < provenance.full_sentences(text):
             return False
+        # Where a rewrite cannot be merged with what the tokenizer lost, only that sentence is left as it was.
+        if len(sentences(text)) > 1 and codec.round_trip(text) != text:
+            return False
         most = familiar * (2 if len(sentences(text)) == 1 else 1) or codec.window
         return len(codec.plain(text)) <= most and codec.fits(replace(example, source=text))
 

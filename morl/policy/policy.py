@@ -1,27 +1,34 @@
 """One interface to encoder-decoder and decoder-only rewriters."""
 
 import logging
+import os
+import reprlib
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
-
-import torch
-from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
+from typing import Any, NamedTuple, Self, TypeVar, overload
 
 from morl.data import Example
+from morl.errors import MorlError
 from morl.policy import adapters, provenance
 from morl.policy.beams import beam_search
 from morl.policy.codec import Codec, Request
 from morl.policy.decoding import Completion, Seed, decode
 from morl.policy.devices import device
+from morl.policy.history import TrainingLog
 from morl.policy.network import Network
 from morl.policy.pieces import split_source
-from morl.policy.pretrained import open_pretrained
+from morl.policy.pretrained import opened
+from morl.policy.restoring import LossyText
+from morl.progress import progress
+from morl.settings.keywords import parse
 from morl.settings.sections import Decoding, Lora, Optimisation
+from morl.storage import owned
+from morl.storage.formats import RECORD
 from rewards.neural.linear import quicken
 
+Row = str | Mapping[str, Any] | Example
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
@@ -32,9 +39,13 @@ class Rewrite(NamedTuple):
 
 
 class Policy:
+    """A model that rewrites texts, with its tokenizer and prompt template. `Policy.load` opens one."""
+
     def __init__(self, network: Network, codec: Codec) -> None:
         self.network = network
         self.codec = codec
+        self.log = TrainingLog()
+        """What was logged at each step of the training that made it."""
         self.accepts: Callable[[str, str], bool] = lambda source, rewrite: True
         """Where this refuses the rewrite of a piece, the piece stays as it is."""
 
@@ -49,14 +60,22 @@ class Policy:
     ) -> Self:
         """Open a folder or a hub name, in fp32, on this process's device. `config` overrides the model's own."""
         codec = Codec(str(model), template, suffix, trust_remote_code)
-        family = AutoModelForSeq2SeqLM if codec.seq2seq else AutoModelForCausalLM
-        weights = open_pretrained(family, str(model), trust_remote_code, dtype=torch.float32, **(config or {}))
+        with opened(model, trust_remote_code) as checkpoint:
+            weights = checkpoint.load(codec.head, False, **(config or {}))
         if codec.chat:
             # Some chat models end a turn with a token that only their generation config names.
             ends = weights.generation_config.eos_token_id
             codec.stops |= set(ends) if isinstance(ends, list) else set()
         weights.generation_config = codec.generation_config()
-        return cls(Network(quicken(weights), codec.start).to(device()).eval(), codec)
+        policy = cls(Network(quicken(weights), codec.start).to(device()).eval(), codec)
+        policy.log = TrainingLog.read(codec.name)
+        return policy
+
+    def __repr__(self) -> str:
+        model = self.network.model
+        size = f"{model.num_parameters() / 1e6:.3g}M parameters"
+        trained = f", trained for {len(self.log)} steps" if self.log else ""
+        return f"<Policy {self.codec.name!r}: {model.config.model_type}, {size}, on {model.device}{trained}>"
 
     def choose_trainable(self, settings: Optimisation, lora: Lora | None) -> None:
         if lora:
@@ -73,8 +92,17 @@ class Policy:
             record.longest_source = max(record.longest_source, len(self.codec.plain(example.source)))
         record.usual_sentences = max(record.usual_sentences, sorted(counts)[len(counts) * 9 // 10], 1)
 
-    def save(self, folder: Path) -> None:
-        """Write a plain Hugging Face folder."""
+    def save(self, folder: str | Path) -> None:
+        """Save as a plain Hugging Face folder. Only files that MORL wrote are replaced, once the new ones are whole."""
+        folder = Path(folder).expanduser()
+        if (folder / RECORD).exists():
+            raise MorlError(f"{folder} holds a stage of a run, which only training replaces. Save to another folder")
+        if os.environ.get("RANK", "0") == "0":
+            with owned.replacing(folder, "save to another folder") as draft:
+                self.write(draft)
+
+    def write(self, folder: Path) -> None:
+        """Write the model's files straight into a new folder, with any adapters merged."""
         model = self.network.model
         model.save_pretrained(folder, state_dict=adapters.merged_weights(model))
         self.codec.tokenizer.save_pretrained(folder)
@@ -99,22 +127,45 @@ class Policy:
 
         return _in_batches(search, requests, decoding.batch_size)
 
-    def rewrite(self, examples: Sequence[Example | str], decoding: Decoding | None = None) -> list[str]:
-        """Rewrite each source. One that is too long for the policy is rewritten piece by piece."""
-        rewrites = self.attempt([Example(row) if isinstance(row, str) else row for row in examples], decoding)
-        if cut := sum(not rewrite.finished for rewrite in rewrites):
-            log.warning(f"{cut} of {len(rewrites)} outputs reached the token limit or lost a part")
-        return [rewrite.text for rewrite in rewrites]
+    @overload
+    def rewrite(self, examples: str, decoding: Decoding | None = None, **settings: Any) -> str: ...
+
+    @overload
+    def rewrite(self, examples: Iterable[Row], decoding: Decoding | None = None, **settings: Any) -> list[str]: ...
+
+    def rewrite(self, examples: Any, decoding: Decoding | None = None, **settings: Any) -> str | list[str]:
+        """Rewrite a text, or each of many texts or rows. A row has a `source`, and any columns that the template names.
+
+        Keywords are the settings of `Decoding`: `beams=4` asks for beam search, and `temperature=0.8` for sampling.
+        A long text is rewritten piece by piece. Where a rewrite is empty or cut off, the source is returned.
+        """
+        single = isinstance(examples, str | Mapping | Example)
+        rows = [_example(row, number) for number, row in enumerate([examples] if single else examples, 1)]
+        rewrites = self.attempt(rows, _decoding(decoding, settings))
+        usable = [one.finished and bool(one.text.strip()) for one in rewrites]
+        if failed := [row for row, good in zip(rows, usable, strict=True) if row.source.strip() and not good]:
+            log.warning(
+                f"{len(failed)} of {len(rows)} rewrites were empty, reached the token limit or lost a part, "
+                f"so those texts are left as they were. The first is {reprlib.repr(failed[0].source)}."
+            )
+        texts = [one.text if good else row.source for row, one, good in zip(rows, rewrites, usable, strict=True)]
+        return texts[0] if single else texts
 
     def attempt(self, examples: Sequence[Example], decoding: Decoding | None = None) -> list[Rewrite]:
-        """As `rewrite`, and say whether each output ended of its own accord."""
+        """The policy's output for each source, even if empty or cut off, and whether it ended of its own accord."""
         return [first for first, *_ in self.candidates(examples, decoding or Decoding(), 1)]
 
     def candidates(self, examples: Sequence[Example], decoding: Decoding, count: int) -> list[list[Rewrite]]:
         """`count` attempts at each source: the best beams, or samples."""
-        splits = [split_source(self.codec, example) for example in examples]
+        splits = [split_source(self.codec, example) for example in progress("Tokenising", examples)]
+        lossy = {
+            piece: LossyText(piece, self.codec.round_trip)
+            for split in splits
+            for piece, _ in split
+            if piece and self.codec.round_trip(piece) != piece
+        }
         pieces = [
-            replace(example, source=piece)
+            replace(example, source=lossy[piece].readable if piece in lossy else piece)
             for example, split in zip(examples, splits, strict=True)
             for piece, _ in split
             if piece
@@ -131,21 +182,58 @@ class Policy:
         rewrites = []
         for split in splits:
             options = [next(found) if piece else [Completion(finished=True)] for piece, _ in split]
-            rewrites.append([self._joined(split, [some[n % len(some)] for some in options]) for n in range(count)])
+            chosen = ([some[number % len(some)] for some in options] for number in range(count))
+            rewrites.append([self._joined(split, completions, lossy) for completions in chosen])
         return rewrites
 
-    def _joined(self, split: Sequence[tuple[str, str]], completions: Sequence[Completion]) -> Rewrite:
-        pieces = zip(split, completions, strict=True)
-        parts = [(piece, self.codec.text(one.tokens, piece), gap) for (piece, gap), one in pieces]
-        parts = [(piece, text if self.accepts(piece, text) else piece, gap) for piece, text, gap in parts]
-        lost_a_part = len({bool(text) for piece, text, _ in parts if piece}) > 1
-        finished = all(completion.finished for completion in completions) and not lost_a_part
-        return Rewrite("".join(text + gap for _, text, gap in parts), finished)
+    def _joined(
+        self, split: Sequence[tuple[str, str]], completions: Sequence[Completion], lossy: Mapping[str, LossyText]
+    ) -> Rewrite:
+        """One rewrite from those of a source's pieces."""
+        whole, finished, written = "", True, set()
+        for (piece, gap), completion in zip(split, completions, strict=True):
+            text = self.codec.text(completion.tokens, piece)
+            if piece in lossy and not lossy[piece].readable:
+                text, completion = piece, Completion(finished=True)
+            elif piece in lossy and text:
+                if (restored := lossy[piece].restore(text)) is None and completion.finished:
+                    log.warning(
+                        f"{reprlib.repr(piece)} is left as it was: its rewrite changed what the model cannot write."
+                    )
+                text = restored or piece
+            text = text if self.accepts(piece, text) else piece
+            finished &= completion.finished and self.codec.unknown.isdisjoint(completion.tokens)
+            written |= {bool(text)} if piece else set()
+            whole += text + gap
+        lost_a_part = len(written) > 1
+        return Rewrite(whole, finished and not lost_a_part)
+
+
+def _example(row: Row, number: int) -> Example:
+    if isinstance(row, Example):
+        return row
+    columns = dict(row) if isinstance(row, Mapping) else {"source": row}
+    source = columns.pop("source" if "source" in columns else "text", None)
+    if not isinstance(source, str):
+        raise MorlError(f"row {number}: expected a text, or a dict with a text as 'source', not {reprlib.repr(row)}")
+    return Example(source, columns=columns, origin=f"row {number}")
+
+
+def _decoding(given: Decoding | None, settings: dict[str, Any]) -> Decoding:
+    implied = [method for name, method in {"beams": "beam", "temperature": "sample"}.items() if name in settings]
+    methods = {*implied, settings["method"]} if "method" in settings else set(implied)
+    if len(methods) > 1:
+        raise MorlError("beams is for beam search and temperature for sampling: choose one method")
+    return parse(Decoding, dict(given or {}) | settings | ({"method": methods.pop()} if methods else {}))
 
 
 def _in_batches(search: Callable[[list[int]], list[T]], requests: Sequence[Request], size: int) -> list[T]:
     """Like lengths go together, and so do a prompt's samples."""
     order = sorted(range(len(requests)), key=lambda index: (-len(requests[index].prompt), requests[index].prompt))
-    results = (result for first in range(0, len(order), size) for result in search(order[first : first + size]))
-    done = dict(zip(order, results, strict=True))
+    done: dict[int, T] = {}
+    with progress("Rewriting", total=len(order)) as bar:
+        for first in range(0, len(order), size):
+            batch = order[first : first + size]
+            done.update(zip(batch, search(batch), strict=True))
+            bar.update(len(batch))
     return [done[index] for index in range(len(requests))]

@@ -52,6 +52,14 @@ def resolve_precision(hardware: Hardware) -> str:
     return "bf16" if native else "fp32"
 
 
+def check(runtime: Runtime) -> None:
+    """Refuse a precision or a DeepSpeed config that cannot run here."""
+    if resolve_precision(runtime.hardware) == "fp16" and processes.device().type == "cpu":
+        raise MorlError("hardware.precision=fp16 needs a GPU. On a CPU, use bf16 or fp32")
+    if runtime.deepspeed:
+        zero.read_config(runtime.deepspeed)
+
+
 def micro_batches(items: Sequence[T], size: Callable[[T], int], budget: int, padded: bool) -> list[list[T]]:
     """Consecutive items, up to `budget` tokens at a time. If batches are padded, like lengths go together."""
     batches: list[list[T]] = []
@@ -69,6 +77,7 @@ def micro_batches(items: Sequence[T], size: Callable[[T], int], budget: int, pad
 class Engine:
     def __init__(self, module: nn.Module, settings: Optimisation, runtime: Runtime, momentum: float = 0.9) -> None:
         processes.start(runtime.deepspeed is not None)
+        check(runtime)
         self.module, self.settings = module, settings
         self.deepspeed = uses_deepspeed(runtime)
         cpu = processes.device().type == "cpu"
@@ -87,8 +96,6 @@ class Engine:
         unset_hf_deepspeed_config()
         if self.deepspeed != (self.accelerator.distributed_type == DistributedType.DEEPSPEED):
             raise MorlError("DeepSpeed was asked for, but this launch would run without it")
-        if precision == "fp16" and cpu and not self.deepspeed:
-            raise MorlError("hardware.precision=fp16 needs a GPU, or DeepSpeed, to scale the loss. Use bf16 or fp32")
         self.zero_stage: int | None = plugin.deepspeed_config["zero_optimization"]["stage"] if plugin else None
         self.skips_overflow = precision == "fp16"
         # DeepSpeed casts the weights themselves.
@@ -147,9 +154,9 @@ class Engine:
             self.optimizer.step()
             self.optimizer.zero_grad()
         if self.skips_overflow and not math.isfinite(norm):
-            return {}
+            return {"skipped": 1}
         self._require_finite("gradient", norm)
-        return {"grad_norm": norm}
+        return {"grad_norm": norm} | ({"skipped": 0} if self.skips_overflow else {})
 
     @staticmethod
     def _require_finite(name: str, value: float) -> None:
@@ -162,6 +169,10 @@ class Engine:
     def whole(self) -> AbstractContextManager[None]:
         """Inside this, every process has all the weights and may run the module at its own pace."""
         return zero.gathered(self.wrapped) if self.zero_stage == 3 else nullcontext()
+
+    def exporting(self) -> AbstractContextManager[None]:
+        """Inside this, which every process must enter, the module's `state_dict` has the whole fp32 weights."""
+        return self.whole()
 
     @property
     def layout(self) -> str:

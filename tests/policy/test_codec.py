@@ -68,8 +68,8 @@ def test_templates():
 
 def test_a_later_format_is_refused(tiny, tmp_path):
     shutil.copytree(tiny("bart"), tmp_path, dirs_exist_ok=True)
-    (tmp_path / "morl.json").write_text('{"version": 2}')
-    with pytest.raises(MorlError, match="version 2"):
+    (tmp_path / "morl.json").write_text('{"version": 99}')
+    with pytest.raises(MorlError, match="version 99"):
         Codec(str(tmp_path))
 
 
