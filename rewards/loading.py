@@ -8,14 +8,17 @@ import inspect
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from importlib.metadata import entry_points
+from functools import partial
+from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
 from rewards.checkpoint import Checkpoint
 from rewards.errors import RewardError, describe, unknown
-from rewards.functions import find, from_function, source_hash
+from rewards.fingerprint import Walk, digest
+from rewards.functions import find, from_function, source_hash, stable_repr
+from rewards.isolation import READ, isolated
 from rewards.metric import Metric
 from rewards.metrics import edits, fluency, judge, meaning, overlap, preservation, style
 
@@ -58,7 +61,8 @@ def load(name: str, /, **options: Any) -> Metric:
 
     Options are validated now. Weights load on first use.
     """
-    installed = entry_points(group=ENTRY_POINT_GROUP)
+    # Listing entry points reads every installed package's metadata.
+    installed = EntryPoints() if name in BUILT_IN or ":" in name else entry_points(group=ENTRY_POINT_GROUP)
     if name not in BUILT_IN and name not in installed.names and ":" not in name:
         if name.endswith(".py"):
             raise RewardError(f"name a function in the file, as in {name}:my_function")
@@ -68,11 +72,11 @@ def load(name: str, /, **options: Any) -> Metric:
             metric, settings = _build(BUILT_IN[name][0], options)
             settings = {k: v for k, v in settings.items() if k not in _NOT_IN_SIGNATURE}
         else:
-            found = find(name) if ":" in name else installed[name].load()
+            found = find(name) if ":" in name else _load_point(installed[name])
             metric, settings = _adopt(found, options)
     except Exception as error:
         raise RewardError(f"{name}: {describe(error)}") from error
-    parts = [f"{key}:{value}" for key, value in settings.items() if value is not None]
+    parts = [f"{key}:{_spelled(value)}" for key, value in settings.items() if value is not None]
     kind = name if name in BUILT_IN else ""
     return replace(metric, name=name, signature="|".join([name, *parts]), kind=kind, options=options)
 
@@ -83,11 +87,20 @@ def catalog() -> list[dict[str, Any]]:
     for point in entry_points(group=ENTRY_POINT_GROUP):
         if point.name not in BUILT_IN:
             try:
-                rows.append(_entry(point.name, point.load(), "", ""))
+                rows.append(_entry(point.name, _load_point(point), "", ""))
             except Exception as error:  # One broken package must not hide the other metrics.
                 summary = f"Cannot be loaded: {describe(error)}"
                 rows.append(_entry(point.name, lambda: None, "", "") | {"summary": summary})
     return rows
+
+
+def _load_point(point: EntryPoint) -> Any:
+    with isolated():
+        return point.load()
+
+
+def _spelled(value: Any) -> str:
+    return stable_repr(value) if str(value) == repr(value) else f"{value}"
 
 
 def _entry(name: str, found: Any, values: str, direction: str) -> dict[str, Any]:
@@ -109,9 +122,21 @@ def _adopt(found: Any, options: dict[str, Any]) -> tuple[Metric, dict[str, Any]]
     if isinstance(found, Metric):
         if options:
             raise RewardError(f"takes no options, but was given {', '.join(options)}")
-        return found, {"code": found.signature or source_hash(found.measure)}
+        metric = replace(found, fingerprint=found.fingerprint or (lambda: Walk(found).with_files()))
+        return metric, {"code": found.signature or source_hash(found.measure)}
     if _is_factory(found):
-        metric, settings = _build(found, options)
+        key = (found, stable_repr(options), os.getcwd())
+        with isolated(key):
+            built, settings = _build(found, options)
+        if not isinstance(built, Metric):
+            raise RewardError(f"is annotated to return a Metric, but returned {type(built).__name__}")
+
+        def fingerprint() -> str:
+            walk = Walk(partial(found, **options), built)
+            walk.files |= READ[key]
+            return digest(walk.with_files(), built.fingerprint and built.fingerprint())
+
+        metric = replace(built, fingerprint=fingerprint)
     else:
         metric, settings = from_function(found, options), dict(sorted(options.items()))
     return metric, settings | {"code": source_hash(found)}

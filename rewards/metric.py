@@ -1,7 +1,9 @@
 """What every metric is: statistics for each row, and a way to pool them into a corpus score."""
 
+import contextlib
+import inspect
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,6 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rewards.errors import RewardError, RowError, Unreadable, describe
+from rewards.fingerprint import UserCode
+from rewards.isolation import isolated
 
 Batch = dict[str, Any]
 Pair = tuple[str, str]
@@ -42,7 +46,8 @@ class Metric:
         verify: Raises if the model or a label is wrong. It must not load weights.
         kind: The name of the built-in metric that this is. It is empty for anyone else's.
         options: The options that `load` was given.
-        fingerprint: For someone else's code, a hash of all that it is seen to depend on.
+        fingerprint: For someone else's code, a hash of its code and of the values and files that it uses.
+            Call it after scoring some rows, since only then is it known which files the code opens.
         aspect: What the metric measures about a rewrite, if that is known.
         neutral: Neither direction is better in itself, as with length or the amount of editing.
     """
@@ -64,6 +69,16 @@ class Metric:
     fingerprint: Callable[[], str] | None = field(default=None, repr=False)
     aspect: Aspect = ""
     neutral: bool = False
+
+    def __post_init__(self) -> None:
+        if not _is_ours(self.measure):
+            self.measure = UserCode(self.measure, self.measure, self.pool, self.bounds, self.higher_is_better)
+            if isinstance(getattr(self.fingerprint, "__self__", None), UserCode):  # Of a measure now replaced.
+                self.fingerprint = None
+        if isinstance(self.measure, UserCode):
+            self.fingerprint = self.fingerprint or self.measure.fingerprint
+        if not _is_ours(self.pool):
+            self.pool = UserCode(self.pool, self.pool)
 
     def __call__(self, **batch: Any) -> list[float]:
         return self.row_values(self.statistics(**batch)).tolist()
@@ -87,13 +102,17 @@ class Metric:
         """The corpus score of these rows."""
         if not len(statistics):
             raise RewardError(f"{self.name}: there are no rows to aggregate")
-        return self.pool(statistics)
+        try:
+            return self.pool(statistics)
+        except Exception as error:
+            raise RewardError(f"{self.name}: {describe(error)}") from error
 
     def check(self) -> None:
         """Fail now, without loading weights, if the model is missing or the label unknown."""
         try:
             if self.verify:
-                self.verify()
+                with contextlib.nullcontext() if _is_ours(self.verify) else isolated():
+                    self.verify()
         except Exception as error:
             raise RewardError(f"{self.name}: {describe(error)}") from error
 
@@ -116,7 +135,7 @@ class Metric:
         count = len(batch["completions"])
         if not count:
             return np.zeros((0, 1))
-        statistics = np.asarray(self.measure(batch), dtype=np.float64)
+        statistics = np.asarray(listed(self.measure(batch)), dtype=np.float64)
         if len(statistics) != count:
             raise RewardError(f"returned {len(statistics)} values for {count} rows")
         statistics = statistics.reshape(count, -1)
@@ -160,6 +179,21 @@ def best_match(
         return [best(scores[pair] for pair in row) for row in rows]
 
     return Metric(measure, {"completions", against}, higher_is_better, **fields)
+
+
+def listed(values: Any) -> Any:
+    """What a metric returned, if that is a list or an array."""
+    if not (isinstance(values, Sequence) or getattr(values, "ndim", 0)) or isinstance(values, str | bytes):
+        if inspect.iscoroutine(values):
+            values.close()
+        lazy = inspect.iscoroutine(values) or isinstance(values, Iterator)
+        found = f"a {type(values).__name__}" if lazy else reprlib.repr(values)
+        raise RewardError(f"must return a list of numbers, not {found}")
+    return values
+
+
+def _is_ours(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("rewards.")
 
 
 def _is_column(value: Any, count: int) -> bool:
