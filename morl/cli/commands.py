@@ -1,15 +1,17 @@
 """What each command does. Heavy imports wait until the arguments are known to be good."""
 
-import shutil
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import rewards
 from morl.cli import launch
 from morl.cli.corpus import corpus
-from morl.cli.rewriting import rewrite
+from morl.cli.outputs import check_output
+from morl.cli.rewriting import options_of, rewrite
 from morl.errors import MorlError
 from morl.recipe.reading import bundled_folder, dump_recipe, load_recipe
 from morl.recipe.schema import Recipe
@@ -23,15 +25,26 @@ def dispatch(arguments: Namespace, words: list[str]) -> None:
         return init(arguments.folder)
     if arguments.command == "metrics":
         return list_metrics()
+    options = options_of(arguments) if arguments.command == "rewrite" else None
+    recipe = _recipe(arguments)
+    if "output" in arguments:
+        check_output(arguments, recipe)
     if arguments.command == "corpus":
         return corpus(arguments)
-    recipe = None if arguments.command == "rewrite" else _recipe(arguments)
     if launch.is_launcher(getattr(arguments, "processes", None)) and not getattr(arguments, "dry_run", False):
         sys.exit(launch.launch(arguments.processes, words))
     launch.reuse_memory()
-    if recipe is None:
-        rewrite(arguments)
-    elif arguments.command in ("sweep", "ablate"):
+    if options:
+        rewrite(arguments, options, recipe)
+    elif recipe:
+        run_recipe(recipe, arguments)
+    from morl.train import processes
+
+    processes.stop()
+
+
+def run_recipe(recipe: Recipe, arguments: Namespace) -> None:
+    if arguments.command in ("sweep", "ablate"):
         sweep(recipe, arguments)
     elif arguments.command == "score":
         from morl.pipeline import score
@@ -43,12 +56,11 @@ def dispatch(arguments: Namespace, words: list[str]) -> None:
         audit.run(recipe, arguments.rows)
     else:
         run_stages(recipe, arguments)
-    from morl.train import processes
-
-    processes.stop()
 
 
-def _recipe(arguments: Namespace) -> Recipe:
+def _recipe(arguments: Namespace) -> Recipe | None:
+    if "recipe" not in arguments:
+        return load_recipe(arguments.reward) if getattr(arguments, "reward", None) else None
     name, overrides = arguments.recipe, arguments.overrides
     test, ratings = getattr(arguments, "data", None), getattr(arguments, "ratings", None)
     if name is None or ("=" in name and not Path(name).exists()):
@@ -68,11 +80,14 @@ def _system_or_setting(word: str) -> str:
 
 
 def run_stages(recipe: Recipe, arguments: Namespace) -> None:
+    if arguments.command == "evaluate" and arguments.overwrite and not (recipe.scorers or recipe.styles):
+        raise MorlError("--overwrite retrains stages, and this comparison trains none. It is always written afresh")
     from morl.pipeline import stages as pipeline
 
     wanted = pipeline.stages_of(recipe) if arguments.command == "run" else [arguments.command]
     if arguments.dry_run:
-        pipeline.check(recipe, wanted, arguments.overwrite)
+        with redirect_stdout(sys.stderr):  # A reward's file may print as it loads.
+            pipeline.check(recipe, wanted, arguments.overwrite)
         print(dump_recipe(recipe), end="")
     else:
         pipeline.run(recipe, wanted, arguments.overwrite)
@@ -99,11 +114,11 @@ def init(folder: Path) -> None:
     files = {folder / file.name: file for file in (bundled / "starter").glob("*.*")}
     files |= {folder / "data" / file.name: file for file in (bundled / "sample").iterdir()}
     for target in files:
-        if target.exists():
+        if os.path.lexists(target):
             raise MorlError(f"{target} exists already, and init overwrites nothing. Choose another folder")
     (folder / "data").mkdir(parents=True, exist_ok=True)
     for target, file in files.items():
-        shutil.copyfile(file, target)
+        target.write_bytes(file.read_bytes())
     print(f"Wrote {folder}. Edit it, then: morl run {folder / 'recipe.yaml'}")
 
 

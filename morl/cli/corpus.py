@@ -3,9 +3,8 @@
 import re
 from argparse import Namespace
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import fields
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -14,7 +13,8 @@ from rapidfuzz.distance import Levenshtein
 from morl import data
 from morl.data import ratings
 from morl.errors import MorlError
-from morl.storage.writing import check_output, write_rows
+from morl.progress import progress
+from morl.storage.tables import write_table
 from rewards.sentences import sentences
 
 
@@ -22,36 +22,32 @@ def corpus(arguments: Namespace) -> None:
     {"select": select, "label": label, "stats": stats}[arguments.action](arguments)
 
 
-def _write(arguments: Namespace, rows: Iterable[dict[str, Any]]) -> None:
-    target: Path = arguments.output
-    if target.suffix.lower() != ".jsonl":
-        raise MorlError(f"--output {target}: must be a .jsonl file")
-    check_output(target, [arguments.file])
-    write_rows(target, rows)
-
-
 def select(arguments: Namespace) -> None:
     (least, most), counts = arguments.words, Counter[bool]()
+    if least > most:
+        raise MorlError(f"--words {least} {most}: give the least first")
 
     def chosen() -> Iterator[dict[str, Any]]:
-        for row in data.stream(arguments.file):
+        for row in progress("selecting", data.stream(arguments.file, texts=True)):
             fits = least <= len(row.source.split()) <= most and len(sentences(row.source)) >= arguments.sentences
             counts[fits] += 1
             if fits:
-                yield {"text": row.source, **row.columns}
+                yield {"text": row.source, **row.columns} | ({"references": row.references} if row.references else {})
 
-    _write(arguments, chosen())
+    write_table(arguments.output, chosen())
     print(f"Kept {counts[True]:,} of {counts.total():,} paragraphs.")
 
 
 def label(arguments: Namespace) -> None:
     given = {field.name: getattr(arguments, field.name) for field in fields(ratings.Rules)}
     rules = ratings.Rules(**{name: value for name, value in given.items() if value is not None})
-    rows = data.read(arguments.file, needs=ratings.COLUMNS)
+    rows = data.read(arguments.file, needs=ratings.COLUMNS, texts=True)
     found = ratings.Corpus.of(rows, rules)
     labels = {text: ratings.label(scores, rules.threshold) for text, scores in found.scores.items()}
     kept = [text for text, kind in labels.items() if kind in ("formal", "informal")]
-    _write(arguments, ({"text": text, "label": labels[text], "scores": found.scores[text]} for text in kept))
+    write_table(
+        arguments.output, ({"text": text, "label": labels[text], "scores": found.scores[text]} for text in kept)
+    )
 
     print(f"Rejected {len(found.rejected):,} of {found.tasks.total():,} tasks.")
     for (rater, task), faults in found.rejected.items():
@@ -74,7 +70,7 @@ def label(arguments: Namespace) -> None:
 def stats(arguments: Namespace) -> None:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     vocabularies: dict[str, set[str]] = defaultdict(set)
-    for row in data.stream(arguments.file):
+    for row in progress("counting", data.stream(arguments.file)):
         kind = "" if row.columns.get("label") is None else " ".join(str(row.columns["label"]).split())
         sides = [("sources" if row.references else "texts", row.source), *(("references", r) for r in row.references)]
         for side, text in sides:

@@ -8,7 +8,7 @@ import sys
 import warnings
 from importlib.metadata import version
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from morl.errors import MorlError
 
@@ -26,10 +26,18 @@ STAGES = {
 }
 
 
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError
-    return int(text)
+def add_number(
+    to: argparse._ActionsContainer, option: str, least: float, most: float, help: str, **options: Any
+) -> None:
+    """An option whose bounds are checked at once, and stated in its help. Whole bounds ask for a whole number."""
+    span = f"{least:,.10g} to {most:,.10g}"
+
+    def number(text: str) -> float:
+        if not least <= (value := type(most)(text)) <= most:
+            _fail(f"{option} must be from {span}, but is {text}")
+        return value
+
+    to.add_argument(option, type=number, help=f"{help} ({span})", **{"metavar": "N"} | options)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -49,7 +57,7 @@ def parser() -> argparse.ArgumentParser:
         to.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="settings, such as ppo.steps=50")
 
     def add_processes(to: argparse.ArgumentParser) -> None:
-        to.add_argument("--processes", type=positive, metavar="N", help="launch N processes on this machine")
+        add_number(to, "--processes", 1, 64, "launch N processes on this machine")
 
     init = command("init", "write a recipe, sample data and an example reward file, to edit")
     init.add_argument("folder", type=Path, metavar="DIR")
@@ -69,11 +77,11 @@ def parser() -> argparse.ArgumentParser:
     score = command("score", "show each term of a recipe's reward, for {source, output} rows")
     add_recipe(score)
     score.add_argument("--input", type=Path, required=True, metavar="FILE")
-    score.add_argument("--output", type=Path, metavar="FILE", help="also write the scores as JSON Lines")
+    score.add_argument("--output", type=Path, metavar="FILE", help="also write the scores, as .csv, .jsonl or the like")
 
     audit = command("audit", "see whether a recipe's reward prefers bad rewrites to the references")
     add_recipe(audit)
-    audit.add_argument("--rows", type=positive, default=128, metavar="N", help="of the dev data (default: 128)")
+    add_number(audit, "--rows", 1, 100_000, "of the dev data; default 128", default=128)
 
     rewrite = command("rewrite", "rewrite a document or a table with a policy")
     rewrite.add_argument("--policy", required=True, metavar="DIR", help="a folder or a hub name")
@@ -81,14 +89,17 @@ def parser() -> argparse.ArgumentParser:
         "--input", default="/dev/stdin", metavar="FILE", help="a paragraph a line, or a table (default: stdin)"
     )
     rewrite.add_argument(
-        "--output", type=Path, metavar="FILE", help="rows to a .jsonl, else plain lines (default: stdout)"
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="rows to a .csv, .tsv, .jsonl, .json or .parquet, else plain lines (default: stdout)",
     )
     rewrite.add_argument("--method", choices=["greedy", "beam", "sample"], help="default: greedy")
-    rewrite.add_argument("--beams", type=positive, metavar="N", help="search with this many beams")
-    rewrite.add_argument("--temperature", type=float, metavar="T", help="sample at this temperature")
-    rewrite.add_argument("--seed", type=int, metavar="N", help="for sampling")
-    rewrite.add_argument("--max-new-tokens", type=positive, metavar="N", help="default: follows each source's length")
-    rewrite.add_argument("--batch-size", type=positive, metavar="N")
+    add_number(rewrite, "--beams", 1, 256, "search with this many beams")
+    add_number(rewrite, "--temperature", 0.001, 100.0, "sample at this temperature", metavar="T")
+    add_number(rewrite, "--seed", 0, 2**32 - 1, "for sampling")
+    add_number(rewrite, "--max-new-tokens", 1, 1_048_576, "by default it follows each source's length")
+    add_number(rewrite, "--batch-size", 1, 65_536, "rows decoded together")
     rewrite.add_argument("--template", help="in place of the one saved with the policy")
     rewrite.add_argument("--column", metavar="NAME", help="the table's column to rewrite")
     rewrite.add_argument("--encoding", help="of the input (default: UTF-8)")
@@ -102,8 +113,8 @@ def parser() -> argparse.ArgumentParser:
     prompting.add_argument("--examples", metavar="FILE", help="pairs to show first")
     prompting.add_argument("--form", help="contrastive (default), vanilla, negation-v1 or negation-v2")
     prompting.add_argument("--delimiter", help="curly (default), square, round, quotes and six more")
-    ranking = rewrite.add_argument_group("keeping the best of several candidates, which a .jsonl output lists")
-    ranking.add_argument("--candidates", type=positive, metavar="K", help="beams, or with --temperature, samples")
+    ranking = rewrite.add_argument_group("keeping the best of several candidates, which a table output lists")
+    add_number(ranking, "--candidates", 1, 256, "beams, or with --temperature, samples", metavar="K")
     ranking.add_argument("--reward", metavar="RECIPE", help="rank by this, not by BERTScore and style")
     ranking.add_argument(
         "--fluency", action=argparse.BooleanOptionalAction, help="also rank by probability (default: no)"
@@ -113,17 +124,17 @@ def parser() -> argparse.ArgumentParser:
         dest="action", required=True
     )
     select = actions.add_parser("select", help="keep the paragraphs of a length that suits rating")
-    select.add_argument("--words", type=positive, nargs=2, default=(20, 100), metavar=("LEAST", "MOST"))
-    select.add_argument("--sentences", type=positive, default=3, metavar="LEAST")
+    add_number(select, "--words", 1, 100_000, "default 20 100", nargs=2, default=(20, 100), metavar=("LEAST", "MOST"))
+    add_number(select, "--sentences", 1, 10_000, "the least; default 3", default=3)
     label = actions.add_parser("label", help="check the raters, and label texts formal or informal")
-    label.add_argument("--seconds", type=float, help="a task must take longer (default: 500)")
-    label.add_argument("--variance", type=float, help="its scores must vary more (default: 0.1)")
-    label.add_argument("--gap", type=float, help="its distances from gold must sum to less (default: 6)")
-    label.add_argument("--threshold", type=float, help="the highest informal score (default: 2)")
+    add_number(label, "--seconds", 0, 1e6, "a task must take longer; default 500")
+    add_number(label, "--variance", 0, 1e6, "its scores must vary more; default 0.1")
+    add_number(label, "--gap", 0, 1e6, "its distances from gold must sum to less; default 6")
+    add_number(label, "--threshold", 0, 1e6, "the highest informal score; default 2")
     for action in (select, label, actions.add_parser("stats", help="count paragraphs, sentences, words and edits")):
         action.add_argument("file", type=Path, metavar="FILE")
     for action in (select, label):
-        action.add_argument("--output", type=Path, required=True, metavar="FILE", help="a .jsonl")
+        action.add_argument("--output", type=Path, required=True, metavar="FILE", help="a .jsonl, .csv or the like")
 
     command("metrics", "list the metrics, with their options, range and direction")
     return top

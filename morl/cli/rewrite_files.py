@@ -1,59 +1,69 @@
 """Rewrite a file or a stream of any length, a chunk at a time."""
 
-import json
+import codecs
 import logging
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO
 
 from morl import data
 from morl.data import DataSpec, Example
+from morl.data.columns import fold
 from morl.data.example import SUPPLIED
-from morl.methods.ranking import Rewriter
+from morl.data.formats import FORMATS
+from morl.data.text import Line
+from morl.methods.ranking import Choice, Rewriter
 from morl.policy import template
-from morl.storage.writing import atomically, check_output
+from morl.progress import progress
+from morl.storage.tables import write_table
+from morl.storage.writing import output_file
 from morl.train import processes
 
 log = logging.getLogger(__name__)
 
 # Batches in a chunk: enough that sorting by length leaves little padding.
 BATCHES = 8
+Rewritten = Iterator[tuple[Example, dict[str, Any], Choice]]
+"""Each example, the row that it was read from, and its rewrite."""
 
 
-def run(rewriter: Rewriter, source: DataSpec, target: Path | None) -> None:
-    """Write JSON Lines to a `.jsonl` target, and otherwise one line for each line or row. No target means stdout."""
-    rows: Iterator[Example] = iter(())
-    file: TextIO = sys.stdout
-    as_json = target is not None and target.suffix.lower() == ".jsonl"
+def run(rewriter: Rewriter, source: DataSpec, target: Path | None, stdout: BinaryIO) -> None:
+    """Write a table if the target is named like one, and otherwise one line for each line or row."""
+    rewritten = _rewritten(rewriter, source, live=not target and stdout.isatty())
+    if not processes.is_main():
+        for _ in rewritten:
+            pass
+    elif target and target.suffix.lower() in FORMATS:
+        write_table(target, _table_rows(rewritten))
+    else:
+        with ExitStack() as stack:
+            file = stack.enter_context(output_file(target)) if target else stdout
+            _write_lines(file, rewritten, "utf-8" if file.isatty() else source.encoding)
+
+
+def _rewritten(rewriter: Rewriter, source: DataSpec, live: bool) -> Rewritten:
+    """`live` output goes to a terminal, where it shows its own progress."""
     typed = source.path == "/dev/stdin" and sys.stdin.isatty()
     size = 1 if typed else BATCHES * rewriter.decoding.batch_size * processes.count()
-    with ExitStack() as stack:
-
-        def begin() -> None:
-            nonlocal rows, file
-            rows = data.stream_document(source, needs=_columns(rewriter))
-            if target:
-                file = _open(target, source, stack)
-
-        processes.on_main(begin)
+    rows = data.stream_document(source, needs=_columns(rewriter))
+    with progress("rewriting", **({"delay": float("inf")} if live or typed else {})) as bar:
         while chunk := processes.on_main(lambda: list(islice(rows, size))):
-            rewrites = processes.sharded(rewriter.attempt, chunk)
-            if not processes.is_main():
-                continue
-            for example, (text, finished, candidates) in zip(chunk, rewrites, strict=True):
-                if example.source.strip() and not (finished and text.strip()):
+            choices = processes.sharded(rewriter.attempt, [example for example, _ in chunk])
+            bar.update(len(chunk))
+            for (example, row), choice in zip(chunk, choices, strict=True):
+                if example.source.strip() and not (choice.finished and choice.text.strip()):
                     # Half a rewrite would lose the rest of the author's text.
-                    why = "was empty" if finished else "reached the token limit or lost a part"
-                    log.warning(f"{example.origin}: the rewrite {why}, so the text is left as it was.")
-                    text = example.source
-                print(
-                    _json(example, text, candidates) if as_json else text.replace("\r", "").replace("\n", " "),
-                    file=file,
-                )
-            file.flush()
+                    why = "was empty" if choice.finished else "reached the token limit or lost a part"
+                    choice = choice._replace(text=_left_as_it_was(example, why))
+                yield example, row, choice
+
+
+def _left_as_it_was(example: Example, why: str) -> str:
+    log.warning(f"{example.origin}: the rewrite {why}, so the text is left as it was.")
+    return example.source
 
 
 def _columns(rewriter: Rewriter) -> list[str]:
@@ -62,14 +72,32 @@ def _columns(rewriter: Rewriter) -> list[str]:
     return sorted(needs - (SUPPLIED - {"references"}) - supplied)
 
 
-def _json(example: Example, text: str, candidates: list[dict[str, Any]]) -> str:
-    references = {"references": example.references} if example.references else {}
-    row = {"source": example.source, **references, **example.columns, "output": text}
-    return json.dumps(row | ({"candidates": candidates} if candidates else {}), ensure_ascii=False, default=str)
+def _write_lines(file: BinaryIO, rewritten: Rewritten, encoding: str) -> None:
+    """A plain document keeps its encoding, its byte order mark and each line's ending."""
+    encoding = encoding.removesuffix("-sig")
+    encoder = codecs.getincrementalencoder(encoding)()
+    for example, row, choice in rewritten:
+        text = choice.text
+        try:
+            text.encode(encoding)
+        except UnicodeEncodeError as error:
+            text = _left_as_it_was(example, f"has {text[error.start]!r}, which {encoding} cannot write")
+        before, after = (row.mark, row.ending) if isinstance(row, Line) else ("", "\n")
+        file.write(encoder.encode(before + text.replace("\r\n", " ").translate({10: " ", 13: " "}) + after))
+        file.flush()
 
 
-def _open(target: Path, source: DataSpec, stack: ExitStack) -> TextIO:
-    check_output(target, source.files())
-    # A pipe or a device cannot be replaced.
-    path = target if target.exists() and not target.is_file() else stack.enter_context(atomically(target.resolve()))
-    return stack.enter_context(path.open("w", encoding="utf-8"))
+def _table_rows(rewritten: Rewritten) -> Iterator[dict[str, Any]]:
+    """Each row as it was read. New columns take names that are free."""
+    renamed = set()
+    for example, row, choice in rewritten:
+        taken = set(map(fold, row))
+        result = dict(row) if "source" in taken else {"source": example.source, **row}
+        for wanted, value in {"output": choice.text, "candidates": choice.candidates or None}.items():
+            name = next(n for n in (f"{wanted}_{n}" if n > 1 else wanted for n in count(1)) if n not in taken)
+            if value is not None:
+                result[name] = value
+                if name != wanted and name not in renamed:
+                    renamed.add(name)
+                    log.warning(f"{example.origin}: the row has its own '{wanted}', so the new column is '{name}'.")
+        yield result

@@ -17,6 +17,13 @@ _DELIMITERS = ",\t;|"
 _HEADER_WITHIN_LINES = 30
 _ESCAPED_CELL = re.compile(r'"[^"]*+(?:""[^"]*+)++"')
 _WRAPPED_COMMA = re.compile(r'"[^",]*+,[^"]*+"')
+# What a spreadsheet would run as a formula, after any apostrophes. A signed number is harmless.
+_FORMULA = re.compile(r"'*\s*(?![+-][\d.]+(?:e[+-]?\d+)?\Z)[=+@-]")
+
+
+def as_text_cell(text: str) -> str:
+    """With an apostrophe first if a spreadsheet would run it. Reading a table that MORL wrote takes that off again."""
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,8 @@ def delimited_rows(path: Path, spec: DataSettings, columns: Columns, tsv: bool) 
     # pandas writes its index as a first column with no name.
     unnamed = [index for index in range(1, width) if not names[index]]
     widths = {width}
+    # MORL quotes every cell, and its tables of rewrites and scores have an `output`.
+    ours = "output" in names and header.text.rstrip() == header.delimiter.join(f'"{n}"' for n in names)
     for count, (number, cells) in enumerate(_records(path, spec, header, tsv, columns.keep_blank)):
         origin = f"{name}, line {number}"
         if count == 0 and len(cells) > width:  # Some exporters end every row with a delimiter.
@@ -51,6 +60,8 @@ def delimited_rows(path: Path, spec: DataSettings, columns: Columns, tsv: bool) 
             )
         if width > 1 and cells == names:  # Files joined by `cat` repeat their header.
             continue
+        if ours:
+            cells = [cell.removeprefix("'") if _FORMULA.match(cell) else cell for cell in cells]
         values = dict(zip(names, cells, strict=False))
         values.pop("", None)
         yield origin, values

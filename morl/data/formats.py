@@ -24,7 +24,7 @@ FORMATS: dict[str, Format] = {
     ".parquet": "parquet",
     ".pq": "parquet",
 }
-_UNREADABLE = {
+UNREADABLE = {
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "Save the sheet as CSV (UTF-8)."),
     **dict.fromkeys((".docx", ".doc", ".odt", ".rtf", ".pdf"), "Save it as plain text."),
     **dict.fromkeys((".gz", ".bz2", ".xz", ".zst", ".zip"), "Unpack it first."),
@@ -49,8 +49,8 @@ def rows_of(spec: DataSettings, columns: Columns) -> Iterator[Row]:
 
 def format_of(name: str, spec: DataSettings) -> Format:
     suffix = Path(name).suffix.lower()
-    if spec.format is None and suffix in _UNREADABLE:
-        raise MorlError(f"{name}: {suffix} files cannot be read. {_UNREADABLE[suffix]}")
+    if spec.format is None and suffix in UNREADABLE:
+        raise MorlError(f"{name}: {suffix} files cannot be read. {UNREADABLE[suffix]}")
     delimited: Format = "tsv" if spec.delimiter == "\t" else "csv"
     return spec.format or FORMATS.get(suffix) or (delimited if spec.delimiter else "lines")
 

@@ -70,10 +70,11 @@ def stream(spec: Rows, *, pairs: bool = False, needs: Iterable[str] = (), texts:
     return _examples(spec, Columns(spec.columns, pairs=pairs, needs=needs, texts=texts))
 
 
-def stream_document(spec: DataSpec, *, needs: Iterable[str] = ()) -> Iterator[Example]:
-    """`stream` for text to rewrite: a plain file's blank lines are rows too, and there may be no rows at all."""
+def stream_document(spec: DataSpec, *, needs: Iterable[str] = ()) -> Iterator[tuple[Example, dict[str, Any]]]:
+    """Text to rewrite, each with its row as it was read. A plain file's blank lines count, and it may be empty."""
     columns = Columns(spec.columns, needs=needs, keep_blank=True)
-    return (_example(spec, columns, *row) for row in _selected(spec, columns))
+    for origin, row in _selected(spec, columns):
+        yield _example(spec, columns, origin, row), row.as_dict() if isinstance(row, Example) else row
 
 
 def read_outputs(path: Rows) -> list[str]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from morl.data.example import Row
 from morl.errors import MorlError
@@ -28,8 +29,9 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
         yield file
 
 
-def lines(path: Path, encoding: str, longest: int = MAX_ROW_CHARACTERS) -> Iterator[str]:
+def lines(path: Path, encoding: str, longest: int = MAX_ROW_CHARACTERS, keep_mark: bool = False) -> Iterator[str]:
     """Each line with its ending. Unlike `str.splitlines`, only LF, CRLF and CR end a line."""
+    encoding = encoding.removesuffix("-sig")
     with opened(path) as file, io.TextIOWrapper(file, encoding=encoding, newline="") as text:
         number = 1
         try:
@@ -38,21 +40,29 @@ def lines(path: Path, encoding: str, longest: int = MAX_ROW_CHARACTERS) -> Itera
                     raise MorlError(f"{path}, line {number}: is over {longest:,} characters long.")
                 if "\0" in line:
                     raise MorlError(f"{path}, line {number}: has a NUL byte. {_ENCODING_ADVICE}")
-                # A byte order mark outlives `encoding: utf-8`, and the joining of files by `cat`.
-                yield line.removeprefix("\ufeff")
+                # A byte order mark can start any line of files that were joined by `cat`.
+                yield line if keep_mark else line.removeprefix("\ufeff")
                 number += 1
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):  # Decoding runs a block ahead of reading.
                 number += error.object[: error.start].count(b"\n")
-            name = encoding.removesuffix("-sig")
-            raise MorlError(f"{path}, line {number}: is not {name}. {_ENCODING_ADVICE}") from None
+            raise MorlError(f"{path}, line {number}: is not {encoding}. {_ENCODING_ADVICE}") from None
+
+
+class Line(dict[str, Any]):
+    """A plain file's row, which remembers what stood around its text."""
+
+    def __init__(self, column: str, written: str) -> None:
+        self.mark = "\ufeff" if written.startswith("\ufeff") else ""
+        self[column] = text = written.removeprefix(self.mark).rstrip("\r\n")
+        self.ending = written[len(self.mark) + len(text) :]
 
 
 def line_rows(path: Path, encoding: str, column: str, keep_blank: bool) -> Iterator[Row]:
     """One row a line, with the line as its only column."""
-    for number, line in enumerate(lines(path, encoding), 1):
-        if keep_blank or line.strip():
-            yield f"{path}, line {number}", {column: line.rstrip("\r\n")}
+    for number, written in enumerate(lines(path, encoding, keep_mark=True), 1):
+        if (line := Line(column, written))[column].strip() or keep_blank:
+            yield f"{path}, line {number}", line
 
 
 def parallel_rows(paths: Sequence[Path], encoding: str) -> Iterator[Row]:

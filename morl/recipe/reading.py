@@ -40,7 +40,7 @@ def bundled_names() -> list[str]:
 
 def load_recipe(name_or_path: str | Path | None, overrides: Sequence[str] = ()) -> Recipe:
     """The recipe in a file, or the bundled one of that name, after `a.b.c=value` overrides. None is the defaults."""
-    draft = _Draft(Path("arguments") if name_or_path is None else _locate(name_or_path))
+    draft = _Draft(Path("arguments") if name_or_path is None else locate(name_or_path))
     try:
         if name_or_path is not None:
             draft.read()
@@ -68,7 +68,8 @@ class _Representer(SafeRepresenter):
         return super().represent_scalar(tag, value, style if value.isprintable() else '"', anchor)
 
 
-def _locate(name_or_path: str | Path) -> Path:
+def locate(name_or_path: str | Path) -> Path:
+    """The file that a recipe's name or path stands for."""
     path, name = Path(name_or_path).expanduser(), str(name_or_path)
     if path.exists() and not path.is_dir():
         return path

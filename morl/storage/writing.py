@@ -1,12 +1,12 @@
-"""Writes that survive a crash, and that never replace an input."""
+"""Writes that survive a crash."""
 
 import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from morl.errors import MorlError
 
@@ -47,10 +47,28 @@ def atomically(path: Path) -> Iterator[Path]:
     draft = draft_of(path)
     remove(draft)
     try:
+        old = path.stat() if path.is_file() else None
+        if old:
+            draft.touch(0o600)  # Until it is whole, only its owner can read it.
         yield draft
+        if old:
+            with suppress(OSError):
+                os.chown(draft, -1, old.st_gid)
+            draft.chmod(old.st_mode & (0o777 if draft.stat().st_gid == old.st_gid else 0o707))
         commit(path)
     finally:
         remove(draft)
+
+
+@contextmanager
+def output_file(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that the user named. A link is written through, and a pipe or a device is written to directly."""
+    if path.exists() and (not path.is_file() or str(path).startswith(("/dev/std", "/dev/fd/"))):
+        with path.open("ab") as file:
+            yield file
+    else:
+        with atomically(path.resolve()) as draft, draft.open("wb") as file:
+            yield file
 
 
 def check_output(target: Path, inputs: Iterable[Path]) -> None:

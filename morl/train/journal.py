@@ -7,7 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
+from accelerate.tracking import TensorBoardTracker, WandBTracker
+from tqdm.auto import tqdm
 
 from morl.errors import MorlError
 from morl.storage.formats import LOG
@@ -25,39 +26,31 @@ class Journal:
         self._file = (folder / LOG).open("ab", buffering=0)
         # Steps after the checkpoint are about to run again.
         self._file.truncate(min(size, self._file.tell()))
-        self._bar = tqdm(desc=folder.name, initial=done, total=total, unit="step", dynamic_ncols=True, mininterval=1)
-        self._board: Any = None
-        self._wandb: Any = None
+        stage = folder.parent if folder.name == ".next" else folder
+        self._bar = tqdm(desc=stage.name, initial=done, total=total, unit="step", dynamic_ncols=True, mininterval=1)
+        self._tracker: Any = None
         if tracker == "tensorboard":
-            from torch.utils.tensorboard import SummaryWriter
-
-            self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=done + 1)
+            self._tracker = TensorBoardTracker("tensorboard", folder, purge_step=done + 1)
         elif tracker == "wandb":
             os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-            import wandb
-
-            self._wandb = wandb.init(project=os.environ.get("WANDB_PROJECT", "morl"), name=str(folder), dir=folder)
+            self._tracker = WandBTracker(os.environ.get("WANDB_PROJECT", "morl"), name=str(stage), dir=folder)
+        if self._tracker:
+            self._tracker.start()
 
     def write(self, row: dict[str, Any]) -> None:
         line = (json.dumps(row) + "\n").encode()
         while line:
             line = line[self._file.write(line) :]
-        numbers = {name: value for name, value in row.items() if isinstance(value, int | float) and name != "step"}
-        samples = [(sample["source"], sample["output"]) for sample in row.get("samples", [])]
-        if self._board:
-            for name, value in numbers.items():
-                self._board.add_scalar(name, value, row["step"])
-            if samples:
-                # Indented, because TensorBoard reads text as Markdown.
-                text = "\n\n".join(f"- {source}\n+ {output}" for source, output in samples)
-                self._board.add_text("samples", textwrap.indent(text, "    "), row["step"])
-        if self._wandb:
-            import wandb
-
-            table = {"samples": wandb.Table(["source", "output"], list(map(list, samples)))} if samples else {}
-            self._wandb.log(numbers | table, step=row["step"])
+        if self._tracker:
+            values: dict[str, Any] = {k: v for k, v in row.items() if isinstance(v, int | float) and k != "step"}
+            samples = [[sample["source"], sample["output"]] for sample in row.get("samples", [])]
+            if samples and isinstance(self._tracker, WandBTracker):
+                self._tracker.log_table("samples", ["source", "output"], samples, step=row["step"])
+            elif samples:  # Indented, because TensorBoard reads text as Markdown.
+                values["samples"] = textwrap.indent("\n\n".join(f"- {old}\n+ {new}" for old, new in samples), "    ")
+            self._tracker.log(values, step=row["step"])
         headlines = ("reward", "kl") if "reward" in row else ("loss",)
-        self._bar.set_postfix({name: f"{row[name]:.3f}" for name in headlines}, refresh=False)
+        self._bar.set_postfix({name: f"{row[name]:.3f}" for name in headlines if name in row}, refresh=False)
         self._bar.update()
 
     def sync(self) -> int:
@@ -68,7 +61,5 @@ class Journal:
     def close(self) -> None:
         self._bar.close()
         self._file.close()
-        if self._board:
-            self._board.close()
-        if self._wandb:
-            self._wandb.finish()
+        if self._tracker:
+            self._tracker.finish()
