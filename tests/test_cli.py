@@ -195,7 +195,7 @@ def test_init_writes_through_no_broken_link(morl, tmp_path):
 
 def test_stdout_holds_only_results(morl, tmp_path, shouter):
     recipe = jobs.recipe_file(tmp_path, str(shouter), reward="loud")
-    loud = "print('loading')\ndef loud(completions):\n    print('scoring')\n    return [t == 'WE TEST.' for t in completions]"
+    loud = "print('loading')\ndef loud(completions):\n    print('scoring')\n    return [0.0] * len(completions)"
     (tmp_path / "mine.py").write_text(loud)
     jobs.write_rows(tmp_path / "in.jsonl", [{"source": "We test.", "output": "a"}])
     words = ["--policy", shouter, "--input", "in.jsonl", "--candidates", 2, "--reward", recipe]
@@ -231,7 +231,7 @@ def test_a_refusal_comes_before_torch_and_before_any_launch():
 
 
 def test_reading_and_rewriting_show_progress(morl, tmp_path, shouter, monkeypatch):
-    monkeypatch.setattr("morl.progress.DELAY", 0)
+    monkeypatch.setattr("rewards.progress.DELAY", 0)
     (tmp_path / "in.txt").write_text("We test.\n")
     assert "rewriting" in morl("rewrite", "--policy", shouter, "--input", "in.txt")[2]
     assert "reading" in morl("rewrite", "--policy", shouter, "--input", "in.txt", "--like", "in.txt")[2]
@@ -294,8 +294,8 @@ def test_a_rewrite_that_loses_a_sentence_is_not_finished(shouter):
     policy = Policy.load(shouter)
     whole, empty = (Completion(list(policy.codec.completion(text)), finished=True) for text in ("A.", ""))
     split = [("a.", " "), ("b.", "")]
-    assert policy._joined(split, [whole, whole]) == ("A. A.", True)
-    assert not policy._joined(split, [whole, empty]).finished
+    assert policy._joined(split, [whole, whole], {}) == ("A. A.", True)
+    assert not policy._joined(split, [whole, empty], {}).finished
 
 
 def test_running_out_of_memory_names_the_settings(morl, tiny, tmp_path):
