@@ -1,28 +1,43 @@
-"""The comparison as one HTML file that loads nothing from anywhere else."""
+"""The comparison as HTML: one page that loads nothing from anywhere else, or a notebook's table."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from morl.evaluate import wording
-from morl.evaluate.results import INPUT, REFERENCE, Comparison
+from morl.evaluate import tables
+from morl.evaluate.comparison import INPUT, REFERENCE, Comparison
 
 _CURVE_PREFIX = "metrics/"
 
 
-def html(comparison: Comparison, title: str, plot: tuple[str, str]) -> str:
+def page(comparison: Comparison, title: str, plot: tuple[str, str] | None = None) -> str:
     """`plot` names the style and meaning metrics that the plot opens on."""
-    pages = Environment(loader=PackageLoader("morl.evaluate", "page"), autoescape=True, undefined=StrictUndefined)
+    plot = plot or (comparison.columns[0].name, comparison.columns[-1].name)
+    return _render("report.html", comparison, title=title, data=_data(comparison, plot))
+
+
+def fragment(comparison: Comparison) -> str:
+    """The tables alone, with no script, for a notebook."""
+    return _render("notebook.html", comparison)
+
+
+def _render(name: str, comparison: Comparison, **values: Any) -> str:
+    pages = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("page")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: tables.escaped(value) if type(value) is str else value,
+    )
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    return pages.get_template("report.html").render(
-        title=title,
+    return pages.get_template(name).render(
         comparison=comparison,
-        grids=wording.grids(comparison),
-        exhibits=list(map(wording.exhibit, comparison.exhibits)),
-        notes=wording.notes(comparison),
-        warnings=wording.warnings(comparison),
-        data=_data(comparison, plot),
+        grids=tables.grids(comparison),
+        exhibits=list(map(tables.exhibit, comparison.exhibits)),
+        notes=tables.notes(comparison),
+        warnings=tables.warnings(comparison),
+        **values,
     )
 
 
@@ -40,7 +55,7 @@ def _data(comparison: Comparison, plot: tuple[str, str]) -> dict[str, Any]:
             {
                 "name": column.name,
                 "higherIsBetter": column.higher_is_better,
-                "decimals": wording.decimals(comparison.table, column),
+                "decimals": tables.decimals(comparison.table, column),
             }
             for column in comparison.columns
         ],

@@ -1,6 +1,5 @@
 """The comparison in a terminal: the table, its footnotes and a few rewrites."""
 
-import re
 from collections.abc import Iterator
 
 from rich import box
@@ -9,25 +8,24 @@ from rich.segment import Segments
 from rich.table import Table
 from rich.text import Text
 
-from morl.evaluate import wording
-from morl.evaluate.results import Comparison
-from morl.evaluate.wording import Entry, Grid
+from morl.data.example import evenly
+from morl.evaluate import tables
+from morl.evaluate.comparison import Comparison
+from morl.evaluate.tables import Entry, Grid, escaped
 
 _STYLES = {"better": "bold green", "worse": "bold red", "different": "bold", None: ""}
 _UNLIMITED = 10_000
 
 
-def show(comparison: Comparison, samples: int, console: Console | None = None) -> None:
-    console = console or Console()
-    for grid in wording.everything(comparison):
-        show_grid(grid, console)
-    for note in wording.notes(comparison):
+def show(comparison: Comparison, samples: int, console: Console) -> None:
+    for grid in tables.everything(comparison):
+        _show_grid(grid, console)
+    for note in tables.notes(comparison):
         console.print(plain(note, "dim"), soft_wrap=True)
-    for warning in wording.warnings(comparison):
+    for warning in tables.warnings(comparison):
         console.print(plain(f"Warning: {warning}", "yellow"), soft_wrap=True)
     # Evenly spaced, so that the samples are not picked to flatter anyone.
-    rows = len(comparison.examples)
-    for row in sorted({rows * sample // samples for sample in range(samples)}):
+    for row in evenly(range(len(comparison.examples)), min(samples, len(comparison.examples))):
         rewrites = Table.grid(padding=(0, 2))
         rewrites.add_column(no_wrap=True)
         rewrites.add_column(overflow="fold")
@@ -37,8 +35,9 @@ def show(comparison: Comparison, samples: int, console: Console | None = None) -
         console.print(rewrites)
 
 
-def show_grid(grid: Grid, console: Console) -> None:
-    console.print(plain(f"\n{grid.title}", "bold", lines=True))
+def _show_grid(grid: Grid, console: Console) -> None:
+    console.print()
+    console.print(plain(grid.title, "bold"), soft_wrap=True)
     for table in _fitted(grid, console):
         whole = console.options.update_width(_width(table, console))
         console.print(Segments(console.render(table, whole)), crop=False)
@@ -75,5 +74,4 @@ def _width(table: Table, console: Console) -> int:
 
 def plain(text: str, style: str = "", lines: bool = False) -> Text:
     """Text that is neither rich's markup nor the terminal's escape codes."""
-    text = text if lines else " ".join(text.split())
-    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", text), style)
+    return Text(escaped(text, lines), style)

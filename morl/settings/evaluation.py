@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Discriminator, Field, NonNegativeInt, PositiveInt, Tag, field_validator
+from pydantic import Discriminator, Field, Tag, field_validator
 
 from morl.data import DataSpec
 from morl.settings.sections import Decoding, Section
@@ -20,7 +20,7 @@ class PromptedModel(Section):
     """The prompt. It may name any column."""
     key_env: str = "OPENAI_API_KEY"
     """The environment variable that holds the API key. A local server needs none."""
-    max_tokens: PositiveInt = 512
+    max_tokens: Annotated[int, Field(gt=0, le=1_000_000)] = 512
     """Longest reply."""
 
     def __str__(self) -> str:
@@ -47,10 +47,12 @@ class Evaluate(Section):
     """Beside this run's sft and ppo: a policy, a file of outputs, a list of either (seeds), or an endpoint."""
     metrics: dict[str, MetricSpec] = {}
     """Metrics to report beside the reward's terms. By default, some that suit the data."""
+    model_metrics: bool | None = None
+    """Whether the defaults include perplexity and similarity, from the hub. By default, if nothing is trained."""
     baseline: str | None = None
     """The system that the others are tested against. By default `sft` if there is one, else `input`."""
     by: list[str] = []
-    """Data columns to break the results down by."""
+    """Columns of the test data, or of `ratings`, to break the results down by."""
     ratings: DataSpec | None = None
     """`{source, output, rating}` rows, to correlate each metric with."""
     rankings: DataSpec | None = None
@@ -61,9 +63,9 @@ class Evaluate(Section):
     """How policies decode."""
     plot: tuple[str, str] | None = None
     """The style and meaning metrics that the report's plot opens on. By default, guessed from their kinds."""
-    resamples: Annotated[int, Field(ge=100)] = 1000
+    resamples: Annotated[int, Field(ge=100, le=100_000)] = 1000
     """Draws for each interval and each test."""
-    samples: NonNegativeInt = 3
+    samples: Annotated[int, Field(ge=0, le=1000)] = 3
     """Test rows whose rewrites are printed under the table."""
 
     @field_validator("by", mode="before")

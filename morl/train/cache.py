@@ -15,8 +15,10 @@ from morl.train import processes
 FORMAT = 1
 
 
-def cached(folder: Path, key: object, compute: Callable[[], list[Any]]) -> list[Any]:
+def cached(folder: Path | None, key: object, compute: Callable[[], list[Any]]) -> list[Any]:
     """The key must hold all that the rows depend on, with models by content. Every process must call this."""
+    if folder is None:
+        return compute()
     text = json.dumps([FORMAT, key], sort_keys=True, default=str)
     path = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:32]}.json"
     # One process decides for all: those on other machines may not see the folder, and cannot compute alone.

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from morl.evaluate import comparing as evaluate
+from morl.pipeline import evaluation as evaluate
 from morl.recipe.schema import Recipe
 
 TEXT_METRICS = {

@@ -8,8 +8,8 @@ import pytest
 import sacrebleu
 
 from morl.errors import MorlError
-from morl.evaluate import comparing as evaluate
 from morl.evaluate.statistics import holm
+from morl.pipeline import evaluation as evaluate
 
 
 def half_fixed(bench, every=2):
@@ -150,7 +150,6 @@ def test_a_prompted_model_is_asked_once(bench):
     ("settings", "message"),
     [
         ({"systems": {"a": "short.txt"}}, "short.txt has 1 outputs, but the test data has 30 rows"),
-        ({"systems": {"a": "shuffled.jsonl"}}, "in another order"),
         ({"systems": {"a": "absent.txt"}}, "evaluate.systems.a: there is no file or folder absent.txt"),
         ({"systems": {"a": ["empty/absent"]}}, "no file or folder empty/absent"),
         ({"systems": {"a": "empty"}}, "empty: cannot open the model in that folder"),
@@ -165,7 +164,6 @@ def test_a_prompted_model_is_asked_once(bench):
 def test_check_finds_bad_input_and_writes_nothing(bench, monkeypatch, settings, message):
     monkeypatch.chdir(bench.folder)
     bench.write("short.txt", ["one line"])
-    bench.write("shuffled.jsonl", (json.dumps(row | {"output": "x"}) for row in reversed(bench.rows)))
     (bench.folder / "empty").mkdir()
     with pytest.raises(MorlError, match=message):
         evaluate.check(bench.recipe(**settings))

@@ -13,7 +13,7 @@ from rich.console import Console
 
 from morl.data import Example
 from morl.evaluate import tables, terminal
-from morl.evaluate.results import Column, System, compare
+from morl.evaluate.comparison import Column, Comparison, System
 from morl.evaluate.statistics import Measurement
 
 NAME = r"[/red] <b>a|b</b> *c*_d_ `e` [f](g) 5% & $x^2$ #1 ~{\end}"
@@ -26,8 +26,10 @@ def comparison(name="ours", metrics=("score",)):
         System(label, [[TEXT] * 20], scores={metric: Measurement([values + gain], np.mean) for metric in metrics})
         for label, gain in {"input": 0, name: 1}.items()
     ]
-    examples = [Example(TEXT, columns={"group": name})] * 20
-    return compare(examples, systems, [Column(metric, "") for metric in metrics], "input", ["group"], resamples=100)
+    compared = Comparison([Example(TEXT)] * 20, systems, [Column(metric, "") for metric in metrics], resamples=100)
+    compared.table = compared.tabulate(np.arange(20))
+    compared.breakdowns = {"group": {name: compared.table}}
+    return compared
 
 
 def printed(compared, **options):
@@ -68,5 +70,5 @@ def test_latex_escapes_names():
 
 
 def test_the_comparison_imports_no_torch():
-    modules = ", ".join(f"morl.comparison.{name}" for name in ("columns", "files", "terminal"))
-    subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"], check=True)
+    script = "import sys, morl.evaluate.results; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -12,6 +12,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import rewards
+from morl.data import Example
 from morl.policy import Policy
 from morl.policy.provenance import Provenance, digest
 from morl.settings.sections import Decoding
@@ -28,6 +29,7 @@ def trained(bench, tiny):
         folder = shutil.copytree(tiny(family), bench.folder / "run" / name)
         Provenance(
             metrics={"style": rewards.load("classifier", **style).signature} if name == "ppo" else {},
+            models={style["model"]} if name == "ppo" else set(),
             sources={digest(bench.rows[2]["source"].upper())} if name == "ppo" else set(),
         ).write(folder)
     return {
@@ -50,9 +52,10 @@ def outputs(bench, system):
 def test_this_runs_policies_are_compared_and_their_training_is_disclosed(bench, trained, capsys):
     results = bench.run(metrics=trained, decoding=SHORT)
     assert (list(results["systems"]), results["baseline"]) == (["input", "sft", "ppo", "reference"], "sft")
-    assert outputs(bench, "sft") == Policy.load(bench.folder / "run/sft").rewrite(
-        bench.column("source"), Decoding(**SHORT)
+    written = Policy.load(bench.folder / "run/sft").attempt(
+        list(map(Example, bench.column("source"))), Decoding(**SHORT)
     )
+    assert outputs(bench, "sft") == [one.text for one in written]
     assert [metric["trained_on"] for metric in results["metrics"].values()] == [True, False]
     assert [results["provenance"][name]["trained_on"] for name in ("sft", "ppo")] == [[], ["accuracy"]]
     assert results["provenance"]["ppo"]["rows_seen_in_training"] == [3]
@@ -91,8 +94,8 @@ def test_two_processes_give_what_one_does(bench, trained):
     written = outputs(bench, "ppo")
     shutil.rmtree(bench.output)
     script = (
-        "import sys; from morl.recipe.schema import Recipe; from morl.stages import evaluate\n"
-        "from morl.training import processes\n"
+        "import sys; from morl.recipe.schema import Recipe; from morl.pipeline import evaluation as evaluate\n"
+        "from morl.train import processes\n"
         "processes.start(); evaluate.run(Recipe.model_validate_json(sys.argv[1])); processes.stop()"
     )
     with socket.create_server(("127.0.0.1", 0)) as probe:

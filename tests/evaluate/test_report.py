@@ -8,7 +8,7 @@ import pytest
 
 from morl.data import Example
 from morl.evaluate import report
-from morl.evaluate.results import Column, System, compare
+from morl.evaluate.comparison import Column, Comparison, System
 from morl.evaluate.statistics import Measurement
 
 MARKUP = [
@@ -105,8 +105,9 @@ def test_ten_thousand_rows_can_be_sorted_and_searched(tmp_path, visit):
         )
         for name, word, values in zip(["input", "ours"], ["good", "sound"], errors, strict=True)
     ]
-    comparison = compare(examples, systems, [Column("errors", "", higher_is_better=False)], "input", resamples=100)
-    (tmp_path / "report.html").write_text(report.html(comparison, "large", ("errors", "errors")), encoding="utf-8")
+    comparison = Comparison(examples, systems, [Column("errors", "", higher_is_better=False)], resamples=100)
+    comparison.table = comparison.tabulate(np.arange(len(examples)))
+    (tmp_path / "report.html").write_text(report.page(comparison, "large", ("errors", "errors")), encoding="utf-8")
     page = visit(tmp_path / "report.html")
     headings = page.locator("article h3")
     assert headings.count() == 20

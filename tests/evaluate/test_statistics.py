@@ -1,6 +1,6 @@
 """Intervals and tests against exact answers, and in simulation.
 
-For longer simulations: MORL_TRIALS=2000 pytest -s tests/comparison/test_statistics.py
+For longer simulations: MORL_TRIALS=2000 pytest -s tests/evaluate/test_statistics.py
 """
 
 import os

@@ -93,7 +93,8 @@ function showRewrites() {
   const column = byId("metric").value;
   const metric = data.metrics[column];
   const [ours, theirs] = [system.rows[column], rival.rows[column]];
-  const gain = (row) => (ours && theirs ? (ours[row] - theirs[row]) * (metric.higherIsBetter === false ? -1 : 1) : 0);
+  const differ = (row) => ours && theirs && system.outputs[row] !== rival.outputs[row];
+  const gain = (row) => (differ(row) ? (ours[row] - theirs[row]) * (metric.higherIsBetter === false ? -1 : 1) : 0);
   const shown = data.systems.filter((one) => one.anchor || one === system || one === rival);
   const query = byId("search").value.toLowerCase();
   const rows = [...sources.keys()].filter((row) => shown.some((one) => one.outputs[row].toLowerCase().includes(query)));
