@@ -13,6 +13,8 @@ DEFAULT_MODEL = "openai-community/gpt2"
 # Uniform guessing over 50,000 tokens gives -10.8, or a perplexity of 50,000.
 LOG_LIKELIHOOD_BOUNDS = (-20.0, 0.0)
 WORST_PERPLEXITY = 1e6
+# In nats: the whole of a paragraph. Unbounded, a blank would gain the most.
+GAIN_BOUNDS = (-1000.0, 1000.0)
 
 
 def perplexity(
@@ -54,12 +56,18 @@ def perplexity(
 
 
 def log_likelihood(
-    model: str = DEFAULT_MODEL, per: Literal["completion", "source", "shorter", "text"] = "completion", **runtime: Any
+    model: str = DEFAULT_MODEL,
+    per: Literal["completion", "source", "shorter", "text", "gain"] = "completion",
+    **runtime: Any,
 ) -> Metric:
-    """Log-likelihood per token, or per text. The tokens counted are its own, its source's or the fewer."""
+    """Log-likelihood per token (its own, its source's or the fewer), per text, or as a gain over the source."""
     checkpoint = Checkpoint(model, **runtime)
 
     def measure(batch: Batch) -> np.ndarray:
+        if per == "gain":
+            # In one call, so that each distinct text is scored once and a copy gains exactly 0.
+            after, before = _score(checkpoint, batch["completions"] + batch["sources"])[0].reshape(2, -1)
+            return after - before
         sums, counts = _score(checkpoint, batch["completions"])
         if per == "text":
             return sums
@@ -69,8 +77,8 @@ def log_likelihood(
         lengths = np.array([len(ids) for ids in sources])
         return _per_token(sums, counts, lengths if per == "source" else np.minimum(counts, lengths))
 
-    needs = {"completions", "sources"} if per in ("source", "shorter") else {"completions"}
-    bounds = (-1e6, 0.0) if per == "text" else LOG_LIKELIHOOD_BOUNDS
+    needs = {"completions", "sources"} if per in ("source", "shorter", "gain") else {"completions"}
+    bounds = {"text": (-1e6, 0.0), "gain": GAIN_BOUNDS}.get(per, LOG_LIKELIHOOD_BOUNDS)
     return Metric(
         measure, needs, bounds=bounds, model=model, verify=lambda: _verify(checkpoint), is_log=True, aspect="fluency"
     )
