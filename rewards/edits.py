@@ -84,6 +84,11 @@ def tokens(text: str) -> list[str]:
     return _TOKEN.findall(text)
 
 
+def is_respelling(old: str, new: str) -> bool:
+    """Whether two words are spelt so alike that one is probably a correction or an inflection of the other."""
+    return Indel.normalized_similarity(old, new) >= _SAME_WORD
+
+
 def _clash(first: Span, second: Span) -> bool:
     return second.start < first.end or first.start == second.end
 
@@ -171,7 +176,7 @@ def _separate(old: _Text, new: _Text, change: _Change, recased: list[tuple[int, 
         return opens[0] == opens[1]
 
     def alike(i: int, j: int) -> bool:
-        return Indel.normalized_similarity(old.keys[i], new.keys[j]) >= _SAME_WORD
+        return is_respelling(old.keys[i], new.keys[j])
 
     cuts = {(i + 1, j + 1) for i, j in recased}
     (left, top), (right, bottom) = min(recased, default=(b, d)), max(cuts, default=(a, c))

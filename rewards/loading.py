@@ -20,7 +20,7 @@ from rewards.fingerprint import Walk, digest
 from rewards.functions import find, from_function, source_hash, stable_repr
 from rewards.isolation import READ, isolated
 from rewards.metric import Metric
-from rewards.metrics import edits, fluency, judge, meaning, overlap, preservation, style
+from rewards.metrics import edits, faithfulness, fluency, judge, meaning, overlap, preservation, style
 
 Factory = Callable[..., Metric]
 
@@ -35,6 +35,7 @@ BUILT_IN: dict[str, tuple[Factory, str, str]] = {
     "readability": (style.readability, "-25 to 100", "lower"),
     "perplexity": (fluency.perplexity, "1 to 1e6", "lower"),
     "log_likelihood": (fluency.log_likelihood, "-20 to 0", "higher"),
+    "faithfulness": (faithfulness.faithfulness, "0 to 1", "higher"),
     "similarity": (meaning.similarity, "-1 to 1", "higher"),
     "bertscore": (meaning.bertscore, "0 to 1", "higher"),
     "bartscore": (meaning.bartscore, "-20 to 0", "higher"),

@@ -35,6 +35,7 @@ def metric(request, tiny, variant):
         "bertscore": lambda: {"model": variant("roberta")},
         "bartscore": lambda: {"model": tiny("bart"), "direction": "both"},
         "entailment": lambda: {"model": variant("nli")},
+        "faithfulness": lambda: {"model": variant("nli")},
         "judge": lambda: {"model": tiny("t5"), "rubric": "{completion}"},
     }
     return rewards.load(request.param, **options.get(request.param, dict)())

@@ -1,0 +1,74 @@
+"""The probability that a rewrite keeps its source's meaning."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rewards.checkpoint import Checkpoint
+from rewards.errors import RewardError
+from rewards.metric import Metric, Pair, best_match
+from rewards.metrics.style import class_names, label_index
+from rewards.passages import passages
+from rewards.words import word_changes
+
+DEFAULT_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
+REMEMBERED = 50_000  # Sentence pairs. PPO and checking meet the same ones again and again.
+
+
+class Weights(NamedTuple):
+    """What is added to the model's log-odds of entailment. An adapted model has its own, in its config."""
+
+    bias: float = 1.7  # So that a little over 95% of the bundled sample's training references score over 0.5.
+    content: float = 1.5  # Times the log of 1 + the content words lost, and the same of those added.
+    critical: float = 3.0  # For each negation, hedge or number that came or went.
+
+    def offset(self, source: str, rewrite: str) -> float:
+        lost, added, critical = word_changes(source, rewrite)
+        return self.bias - self.content * float(np.log1p(lost) + np.log1p(added)) - self.critical * critical
+
+
+def faithfulness(model: str = DEFAULT_MODEL, label: str | int = "entailment", **runtime: Any) -> Metric:
+    """Probability that the completion keeps the source's meaning, in the sentence where it does so least."""
+    checkpoint = Checkpoint(model, **runtime)
+    memo: OrderedDict[Pair, float] = OrderedDict()
+
+    def entailed() -> int:
+        return entailment_index(class_names(checkpoint), label, model)
+
+    def score(pairs: list[Pair]) -> list[float]:
+        rows = [changed_sentences(*pair) for pair in pairs]
+        needed = dict.fromkeys(pair for row in rows for pair in row)
+        known = {pair: memo.pop(pair) for pair in needed if pair in memo}
+        if new := [pair for pair in needed if pair not in known]:
+            known |= zip(new, _probabilities(checkpoint, entailed(), new), strict=True)
+        memo.update(known)
+        while len(memo) > REMEMBERED:
+            memo.popitem(last=False)
+        return [min((known[pair] for pair in row), default=1.0) for row in rows]
+
+    return best_match("sources", score, aspect="meaning", bounds=(0, 1), model=model, verify=entailed)
+
+
+def changed_sentences(source: str, rewrite: str) -> list[Pair]:
+    """The aligned sentences that differ in more than their spacing."""
+    pairs = ((" ".join(old.split()), " ".join(new.split())) for old, new in passages(source, rewrite))
+    return [(old, new) for old, new in pairs if old != new]
+
+
+def entailment_index(names: Sequence[str], label: str | int, model: str) -> int:
+    if len(names) < 2:
+        raise RewardError(f"{model} has one output, and is not an entailment model such as {DEFAULT_MODEL}")
+    return label_index(label, names)
+
+
+def _probabilities(checkpoint: Checkpoint, entailed: int, pairs: list[Pair]) -> list[float]:
+    from rewards.neural.heads import class_logits
+
+    # Forward entailment sees what was added, and backward what was lost.
+    logits = class_logits(checkpoint, [*pairs, *((new, old) for old, new in pairs)])
+    log_odds = logits[:, entailed] - np.logaddexp.reduce(np.delete(logits, entailed, axis=1), axis=1)
+    weights = Weights(**getattr(checkpoint.config, "faithfulness", {}))
+    total = log_odds.reshape(2, -1).mean(0) + [weights.offset(*pair) for pair in pairs]
+    return np.exp(-np.logaddexp(0, -total)).tolist()
