@@ -37,7 +37,8 @@ def add_number(
             _fail(f"{option} must be from {span}, but is {text}")
         return value
 
-    to.add_argument(option, type=number, help=f"{help} ({span})", **{"metavar": "N"} | options)
+    options.setdefault("metavar", "N")
+    to.add_argument(option, type=number, help=f"{help} ({span})", **options)
 
 
 def parser() -> argparse.ArgumentParser:

@@ -49,7 +49,7 @@ def _rewritten(rewriter: Rewriter, source: DataSpec, live: bool) -> Rewritten:
     typed = source.path == "/dev/stdin" and sys.stdin.isatty()
     size = 1 if typed else BATCHES * rewriter.decoding.batch_size * processes.count()
     rows = data.stream_document(source, needs=_columns(rewriter))
-    with progress("rewriting", **({"delay": float("inf")} if live or typed else {})) as bar:
+    with progress("rewriting", None, **({"delay": float("inf")} if live or typed else {})) as bar:
         while chunk := processes.on_main(lambda: list(islice(rows, size))):
             choices = processes.sharded(rewriter.attempt, [example for example, _ in chunk])
             bar.update(len(chunk))
