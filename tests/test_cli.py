@@ -13,6 +13,7 @@ from morl.policy import Policy
 from morl.policy.decoding import Completion
 from morl.recipe.reading import bundled_names, load_recipe
 from morl.storage.tables import write_table
+from morl.train.journal import Journal
 from tests import jobs
 
 
@@ -383,3 +384,16 @@ def test_audit_sweep_and_ablate(morl, tiny, tmp_path):
     assert "without same" in morl("ablate", recipe)[1]
     assert "no sweep section" in morl("sweep", recipe)[2]
     assert morl("sweep", recipe, "sweep.seeds=2", "--dry-run")[1].count("seed-") == 2
+
+
+def test_a_stage_names_its_bar_and_tensorboard_gets_the_curves(tmp_path, capsys):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    (folder := tmp_path / "ppo/.next").mkdir(parents=True)
+    for reward in (1.0, 2.0):  # The second run repeats a step that was lost.
+        journal = Journal(folder, "tensorboard", 0, 2, 0)
+        journal.write({"step": 1, "reward": reward, "kl": 0.0, "samples": [{"source": "a", "output": "b"}]})
+        journal.close()
+    events = EventAccumulator(str(folder / "tensorboard")).Reload()
+    assert [event.value for event in events.Scalars("reward")] == [2.0]
+    assert "ppo: " in capsys.readouterr().err

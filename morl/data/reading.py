@@ -200,9 +200,9 @@ def _matching(spec: DataSpec, columns: Columns, rows: Iterator[_Row]) -> Iterato
     for name in missing:
         if not seen[name]:
             raise missing[name]
-    if not found:
-        shown = " ".join(f"'{name}' has values such as {', '.join(values)}." for name, values in seen.items() if values)
-        raise MorlError(f"{spec}: no row matches `where`. {shown}".strip())
+    if not found and any(seen.values()):
+        shown = " ".join(f"'{name}' has values such as {', '.join(values)}." for name, values in seen.items())
+        raise MorlError(f"{spec}: no row matches `where`. {shown}")
 
 
 def _equal(cell: Any, wanted: Value) -> bool:

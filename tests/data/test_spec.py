@@ -49,3 +49,8 @@ def test_a_fingerprint_follows_content_and_settings_but_not_place(write):
     assert DataSpec(path=write("a.txt", "a\nc\n")).fingerprint() != original
     with pytest.raises(MorlError, match="no such file"):
         DataSpec(path="gone.txt").fingerprint()
+
+
+def test_a_fingerprint_is_the_one_that_stored_runs_hold(write):
+    spec = DataSpec(source=write("a.src", "a\n"), references=write("a.ref", "b\n"), limit=1, detokenize=True)
+    assert spec.fingerprint().startswith("8881d7e5e0326de9")
