@@ -6,6 +6,7 @@ import os
 import random
 import subprocess
 import sys
+import time
 
 from safetensors.torch import load_file
 
@@ -14,15 +15,22 @@ from morl.train import local
 from tests.tiny import WORDS
 
 REWARDS = """
-import os
+import os, time
 
 def low_ids(completion_ids):
     return [sum(token < 100 for token in ids) / len(ids) for ids in completion_ids]
 
 def fragile(completion_ids):
-    calls.append(1)
+    calls.extend([1] * (len(completion_ids) <= 8))
     if len(calls) >= int(os.environ.get("FAIL_AT", 10**6)) and os.environ.get("RANK", "1") == "1":
         raise RuntimeError("the service is down")
+    return low_ids(completion_ids)
+
+def hanging(completion_ids):
+    calls.extend([1] * (len(completion_ids) <= 8))
+    if len(calls) > 2:
+        open(os.environ["HANGING"], "w").close()
+        time.sleep(1000)
     return low_ids(completion_ids)
 
 def peaks_on_dev(completion_ids):
@@ -71,7 +79,7 @@ def settings(folder, model, reward="low_ids", terms=None, **sections):
         (folder / "mine.py").write_text(REWARDS)
     if "ppo" in sections:
         quick = {"steps": 3, "batch_size": 8, "max_new_tokens": 6, "learning_rate": 1e-3}
-        sections["ppo"] = quick | {"group_size": 1, "audit": False, "watch": False} | sections["ppo"]
+        sections["ppo"] = quick | {"group_size": 1, "audit": False, "watch": False, "holdout": 0} | sections["ppo"]
     return {
         "output_dir": str(folder / "run"),
         "tracker": "none",
@@ -121,7 +129,10 @@ def free_port():
 
 def _work(environment, function, arguments):
     os.environ.update(environment)
-    function(*arguments)
+    try:
+        function(*arguments)
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def spawn(function, *arguments, processes=1, **environment):
@@ -145,6 +156,13 @@ def statuses(workers, timeout=400):
     for worker in workers:
         worker.kill()
     return found
+
+
+def wait_until(condition, workers):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline and all(worker.is_alive() for worker in workers)
+        time.sleep(0.0005)
 
 
 def run_all(*recipes):

@@ -14,7 +14,6 @@ from morl.policy.prompting import Prompter
 from morl.policy.scoring import score_texts
 from morl.settings.methods import Rerank
 from morl.settings.sections import Decoding
-from morl.settings.terms import TermSpec
 
 
 class Choice(NamedTuple):
@@ -42,10 +41,6 @@ def paper_reward(settings: Rerank) -> rewards.Reward:
     if settings.fluency:
         terms["fluency"] = rewards.load("log_likelihood", model=settings.language_model, per="text")
     return rewards.Product(terms)
-
-
-def product_of(terms: Mapping[str, TermSpec]) -> rewards.Reward:
-    return rewards.Product({name: spec.term() for name, spec in terms.items()})
 
 
 @dataclass

@@ -3,8 +3,8 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from morl.data import Example
@@ -15,7 +15,9 @@ from morl.policy.prompting import Prompter
 from morl.settings.methods import Prompting
 from morl.settings.styles import Lists, Writer
 from morl.storage.fingerprints import fingerprint
+from morl.storage.writing import write_rows
 from morl.train import processes
+from morl.train.cache import cached
 from rewards.endpoint import Endpoint
 
 log = logging.getLogger(__name__)
@@ -88,6 +90,31 @@ def tally(faults: Sequence[str | None], what: str) -> str:
         raise MorlError(f"{summary} Use a stronger model, or another template")
     log.info(summary)
     return summary
+
+
+@dataclass
+class GradedLists:
+    """Has a model write a ranker's lists. They are cached, so that a stopped run resumes on the same ones."""
+
+    settings: Lists
+    cache: Path
+
+    def check(self) -> None:
+        check(self.settings)
+
+    def identity(self) -> dict[str, object]:
+        return identity(self.settings)
+
+    def __call__(self, texts: Sequence[Example]) -> tuple[list[Example], Callable[[Path], None]]:
+        key = [[(row.source, row.columns) for row in texts], self.identity()]
+        lists, summary = cached(self.cache, key, lambda: list(graded_lists(self.settings, texts, self.cache)))
+
+        def save(target: Path) -> None:
+            write_rows(target / "lists.jsonl", ({"ranked": versions} for versions in lists))
+            (target / "lists.md").write_text(f"{summary}\n", encoding="utf-8")
+
+        numbered = enumerate(lists, 1)
+        return [Example(first, tuple(rest), origin=f"model-written list {n}") for n, (first, *rest) in numbered], save
 
 
 def graded_lists(settings: Lists, rows: Sequence[Example], cache: Path) -> tuple[list[list[str]], str]:

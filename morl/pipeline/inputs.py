@@ -1,88 +1,52 @@
-"""What the training stages ask of their inputs."""
+"""A recipe's policy and reward, outside training."""
 
-import logging
-from collections.abc import Callable, Iterable
-from functools import cache
-from typing import Any, TypeVar
+from collections.abc import Collection
 
-from morl import data
-from morl.data import DataSpec, Example
-from morl.data.example import evenly, metric_inputs
 from morl.errors import MorlError
-from morl.policy import Policy, template
 from morl.policy.codec import Codec
-from morl.ppo.calibration import Survey, calibrated, needs_policy
+from morl.policy.source import PolicySource
+from morl.ppo.calibration import StartStatistics
+from morl.ppo.job import PPOJob
 from morl.recipe.schema import Recipe
-from morl.settings.terms import TermSpec
-from morl.storage.fingerprints import fingerprint
+from morl.settings.training import PPO
 from rewards import Reward
 
-T = TypeVar("T")
-log = logging.getLogger(__name__)
+
+def source_of(recipe: Recipe, model: str | None = None) -> PolicySource:
+    """`policy.model`, or another model with the recipe's template."""
+    return PolicySource(model or recipe.policy.model, **recipe.policy.options)
 
 
-def fitting(rows: Iterable[tuple[Example, T]], fits: Callable[[T], bool], window: int) -> list[T]:
-    """The items that a model can read whole. The others are counted and reported, never cut."""
-    kept, left_out = [], []
-    for example, item in rows:
-        if fits(item):
-            kept.append(item)
-        else:
-            left_out.append(example.origin)
-    if not kept:
-        raise MorlError(f"{left_out[0]}: this row and all the others are too long for the model's {window} tokens")
-    if left_out:
-        log.warning(
-            f"{len(left_out)} of {len(kept) + len(left_out)} rows are too long for the model's {window} tokens "
-            f"and are left out. The first is {left_out[0]}."
-        )
-    return kept
+def codec_for(recipe: Recipe, needs: Collection[str]) -> Codec | None:
+    """The policy's, if a metric reads what only a codec can give. The default policy's prompt is the source."""
+    needed = "completion_ids" in needs or ("prompts" in needs and "policy" in recipe.model_fields_set)
+    return source_of(recipe).codec if needed else None
 
 
-def term_identity(spec: TermSpec, adaptive: bool = False) -> dict[str, Any]:
-    """What decides a term's values: a model by its content, and a function by its source."""
-    metric = spec.load()
-    known = {"model": fingerprint(metric.model)} if metric.model else {"metric": metric.signature}
-    others = {"other_models": " ".join(map(fingerprint, metric.other_models)) or None}
-    return dict(spec) | known | others | {"device": None, "weight": spec.weight if adaptive else spec.strength}
+def ppo_job(recipe: Recipe) -> PPOJob:
+    if not (prompts := recipe.data.prompts or recipe.data.train):
+        raise MorlError("ppo and its reward need inputs: set data.prompts or data.train")
+    if not recipe.reward:
+        raise MorlError("ppo needs a reward section")
+    settings, metrics = recipe.ppo or PPO(), recipe.evaluate.metrics if recipe.evaluate else {}
+    return PPOJob(
+        source_of(recipe, recipe.ppo_start),
+        recipe.load_reward(),
+        prompts,
+        recipe.data.dev,
+        settings,
+        recipe.runtime.seeded(settings),
+        recipe.output_dir / "ppo",
+        {name: metrics[name].load() for name in settings.held_out},
+    )
 
 
-def prompts_of(recipe: Recipe) -> DataSpec:
-    if spec := recipe.data.prompts or recipe.data.train:
-        return spec
-    raise MorlError("ppo and its reward need inputs: set data.prompts or data.train")
-
-
-def ppo_rows(recipe: Recipe, codec: Codec | None) -> tuple[list[Example], list[Example]]:
-    """The prompts and the dev rows, with all that the template, the reward and the watch will read."""
-    needs = {*recipe.load_metrics().needs, *(template.columns(codec.template) if codec else [])}
-    on_dev = {"references"} & {anchor for spec in recipe.reward.values() for anchor in spec.anchors}
-    for name in recipe.ppo.held_out if recipe.ppo else []:
-        on_dev |= recipe.evaluate.metrics[name].load().needs if recipe.evaluate else set()
-    dev = data.read(recipe.data.dev, **metric_inputs(needs | on_dev)) if recipe.data.dev else []
-    return data.read(prompts_of(recipe), **metric_inputs(needs if dev else needs | on_dev)), dev
-
-
-def survey_of(recipe: Recipe, spreads: bool = False) -> Survey:
+def start_statistics(recipe: Recipe, needs_policy: bool = False) -> StartStatistics:
     """Of the rows and the policy that PPO would start with."""
-    policy = cache(lambda: Policy.load(recipe.ppo_start, **recipe.policy.options))
-    if not (needs_policy(recipe) or spreads):
-        return Survey(recipe, policy, *ppo_rows(recipe, None))
-    codec = policy().codec
-    return Survey(recipe, policy, *(list(filter(codec.fits, rows)) for rows in ppo_rows(recipe, codec)))
+    job = ppo_job(recipe)
+    return job.statistics(codec_for(recipe, job.reward.needs), needs_policy or "sft" in job.reward.anchors)
 
 
 def reward_of(recipe: Recipe) -> Reward:
     """With numbers for its relative limits and its units."""
-    if recipe.needs_calibration:
-        return calibrated(recipe, survey_of(recipe).calibrate())
-    return recipe.load_reward()
-
-
-def audit_rows(survey: Survey, count: int) -> tuple[list[Example], list[str]]:
-    """Rows with a good rewrite of each: a reference, or if there are none, what the starting policy writes."""
-    if all(row.references for row in survey.rows):
-        rows = evenly(survey.rows, count)
-        return rows, [row.references[0] for row in rows]
-    found = evenly(list(zip(survey.rows, survey.greedy, strict=True)), count)
-    return [row for row, _ in found], [rollout.text for _, rollout in found]
+    return start_statistics(recipe).calibrated() if recipe.needs_calibration else recipe.load_reward()

@@ -1,16 +1,19 @@
 """A recipe's prompted model, and its best-of-k."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import rewards
+from morl.data import Example
 from morl.errors import MorlError
 from morl.methods.ranking import Rewriter, paper_reward
-from morl.pipeline.inputs import reward_of, term_identity
+from morl.pipeline.inputs import codec_for, reward_of
 from morl.policy import Policy
 from morl.policy.prompting import STYLES, Prompter
 from morl.recipe.schema import Recipe
 from morl.settings.sections import Decoding
 from morl.storage.fingerprints import fingerprint, flatten
+from morl.train.identity import reward_identity
 
 
 def by_paper(recipe: Recipe) -> bool:
@@ -30,7 +33,7 @@ def needs(recipe: Recipe) -> set[str]:
         return found | {name for name in STYLES if not getattr(recipe.prompt, name, None)}
     if recipe.rerank and not recipe.reward:
         raise MorlError("rerank needs something to rank by: a reward section, or rerank.by=paper")
-    return found | (recipe.load_metrics().needs if recipe.rerank else set())
+    return found | (recipe.load_reward().needs if recipe.rerank else set())
 
 
 def reward_for(recipe: Recipe) -> rewards.Reward:
@@ -46,8 +49,8 @@ def rewriter(recipe: Recipe, decoding: Decoding, model: str) -> Rewriter:
     return Rewriter(policy, recipe.rerank.decoding(decoding), prompter, reward_for(recipe), recipe.rerank.candidates)
 
 
-def identity(recipe: Recipe, model: str) -> dict[str, Any]:
-    """All that decides what `rewriter` writes, apart from decoding."""
+def identity(recipe: Recipe, model: str, rows: Sequence[Example] = ()) -> dict[str, Any]:
+    """All that decides what `rewriter` writes, apart from decoding. A user's function is tried on some `rows`."""
     settings = {
         "model": fingerprint(model),
         "policy": recipe.policy.options,
@@ -55,6 +58,7 @@ def identity(recipe: Recipe, model: str) -> dict[str, Any]:
         "rerank": recipe.rerank,
     }
     if recipe.rerank and not by_paper(recipe):
-        settings["reward"] = {name: term_identity(spec) for name, spec in recipe.reward.items()}
+        reward = recipe.load_reward()
+        settings["reward"] = reward_identity(reward, rows, codec_for(recipe, reward.needs))
         settings["reward_units"] = recipe.reward_units
     return flatten(settings)

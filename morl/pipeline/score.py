@@ -11,9 +11,8 @@ from rich.text import Text
 from morl import data
 from morl.data.example import metric_inputs
 from morl.pipeline import stages as pipeline
-from morl.pipeline.inputs import reward_of
+from morl.pipeline.inputs import codec_for, reward_of
 from morl.policy.scoring import score_texts
-from morl.ppo.rollouts import codec_for
 from morl.recipe.schema import Recipe
 from morl.storage.writing import check_output, write_rows
 

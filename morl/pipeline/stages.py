@@ -1,43 +1,35 @@
 """Run a recipe's stages in order, after checking all of them."""
 
 import logging
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
-from typing import Any
-
-from filelock import FileLock, Timeout
 
 from morl.errors import MorlError
-from morl.methods import self_training, styles
-from morl.pipeline import evaluation as evaluate
-from morl.ppo import stage as ppo
-from morl.ppo.calibration import needs_policy
+from morl.pipeline import evaluation
+from morl.pipeline.inputs import source_of
+from morl.pipeline.jobs import METRICS, REWARD, metrics_used, policy_jobs, scorer_job, scorers_behind, styles_job
+from morl.ppo.job import PPOJob
 from morl.recipe.reading import dump_recipe
 from morl.recipe.schema import Recipe
 from morl.settings.terms import MetricSpec
-from morl.storage.writing import atomically
-from morl.train import processes, scorers, sft, zero
+from morl.storage import owned
+from morl.train import jobs, processes
 from morl.train.folders import StageFolder
-from morl.train.journal import check_tracker
+from morl.train.jobs import Job
+from morl.train.scorers import ScorerJob, require_label
 from rewards import RewardError
+
+__all__ = ["METRICS", "REWARD", "check", "locked", "prepare_reward", "run", "stages_of", "trainings_of"]
 
 log = logging.getLogger(__name__)
 
 
-Stage = tuple[ModuleType, tuple[Any, ...]]
-"""A module with `check`, `folder` and `run`, and their arguments."""
-
-TRAINING = ("sft", "self_training", "ppo")
-# Beside the stages, these may be wanted: the scorers behind the reward, and those behind every reported metric.
-REWARD, METRICS = "score", "measure"
-
-
 def trainings_of(recipe: Recipe) -> list[str]:
     """The stages that train its policy."""
-    return [name for name in TRAINING if (recipe.has_sft_policy if name == "sft" else getattr(recipe, name))]
+    present = {"sft": recipe.has_sft_policy, "self_training": recipe.self_training, "ppo": recipe.ppo}
+    return [name for name, section in present.items() if section]
 
 
 def stages_of(recipe: Recipe) -> list[str]:
@@ -49,148 +41,138 @@ def stages_of(recipe: Recipe) -> list[str]:
     return stages
 
 
-def check(recipe: Recipe, wanted: Collection[str], overwrite: bool = False) -> None:
-    """Find every fault that can be found without loading weights or writing anything."""
-    check_tracker(recipe.tracker)
-    if recipe.deepspeed:
-        zero.read_config(recipe.deepspeed)
-    if recipe.styles:
-        styles.check(recipe)
-        if not overwrite:
-            styles.folder(recipe).check()
-        if not _is_current(styles.folder(recipe)):
-            return  # The other stages read what this one is yet to write.
-    stages = _training(recipe, wanted)
-    for stage, arguments in stages:
-        stage.check(*arguments)
-    for setting, spec in _metrics(recipe, wanted).items():
-        with _about(setting):
-            scorers.check_metric(recipe, setting, spec)
-    if "evaluate" in wanted:
-        evaluate.check(recipe)
-    if not overwrite:
-        for stage, arguments in stages:
-            stage.folder(*arguments).check()
-    if "evaluate" in wanted:
-        # A policy that another recipe made must not be reported as this one's.
-        begun = [name for name in trainings_of(recipe) if (recipe.output_dir / name).exists()]
-        for stage, arguments in _policies(recipe, begun):
-            if (stage, arguments) not in stages:
-                stage.folder(*arguments).check()
-
-
 def run(
-    recipe: Recipe, wanted: Collection[str] | None = None, overwrite: bool = False, donors: Collection[Path] = ()
+    recipe: Recipe,
+    wanted: Collection[str] | None = None,
+    overwrite: bool = False,
+    donors: Collection[Path] = (),
+    inputs: Collection[Path] = (),
 ) -> None:
     """Run the wanted stages, by default all, with the stages that they depend on.
 
-    Finished ones are kept, or taken from the output folders of `donors`.
+    Finished ones are kept, or taken from the output folders of `donors`. `inputs` are the files that the recipe came
+    from, which `resolved.yaml` must not replace.
     """
     wanted = stages_of(recipe) if wanted is None else wanted
-    processes.start(recipe.deepspeed is not None and bool(_training(recipe, wanted)))
-    processes.on_main(lambda: check(recipe, wanted, overwrite))
+    training = _jobs(recipe, wanted)
+    processes.start(recipe.deepspeed is not None and bool(training))
+    processes.on_main(lambda: check(recipe, wanted, overwrite, training))
 
-    def make(stage: ModuleType, arguments: tuple[Any, ...]) -> None:
-        folder = stage.folder(*arguments)
-        twins = [donor / folder.path.relative_to(recipe.output_dir) for donor in donors]
-        processes.on_main(partial(folder.adopt, twins, overwrite))
-        if processes.on_main(partial(_is_current, folder)):
-            log.info(f"{folder.path} is finished, and is kept.")
+    def save_recipe(folder: StageFolder | None = None) -> None:
+        """While a stage is being replaced, the recipe on disk stays the one that made it."""
+        usual = recipe.output_dir / "resolved.yaml"
+        if folder and folder.home != folder.path:
             return
-        processes.on_main(partial(_save_recipe, recipe))
-        stage.run(*arguments, overwrite=overwrite)
-        log.info(f"Wrote {folder.path}.")
+        if (path := owned.write_text(usual, dump_recipe(recipe), inputs)) != usual and not folder:
+            log.info(f"{usual} is left as it is, and this job's settings are in {path.name}.")
+
+    def make(job: Job) -> None:
+        twins = [donor / job.output_dir.relative_to(recipe.output_dir) for donor in donors]
+        if jobs.run_job(job, overwrite, twins, starting=save_recipe):
+            processes.on_main(save_recipe)
 
     with locked(recipe):
-        if recipe.styles:
-            make(styles, (recipe,))
-            processes.on_main(lambda: check(recipe, wanted, overwrite))
-        for stage, arguments in _training(recipe, wanted):
-            make(stage, arguments)
+        if styles := styles_job(recipe):
+            make(styles)
+            processes.on_main(lambda: check(recipe, wanted, overwrite, training))
+        for job in training:
+            make(job)
         if "evaluate" in wanted:
-            evaluate.run(processes.on_main(lambda: resolved(recipe)))
+            evaluation.run(recipe)
+
+
+def check(
+    recipe: Recipe, wanted: Collection[str], overwrite: bool = False, training: Sequence[Job] | None = None
+) -> None:
+    """Find every fault that can be found without training or writing anything."""
+    training = _jobs(recipe, wanted) if training is None else training
+    if training:
+        jobs.check_runtime(recipe.runtime)
+    if styles := styles_job(recipe):
+        styles.check()
+        styles.folder().check(overwrite)
+        if not styles.folder().current:
+            return  # The other stages read what this one is yet to write.
+    for setting, spec in metrics_used(recipe, wanted).items():
+        with _about(setting):
+            _check_metric(recipe, setting, spec)
+    for job in training:
+        with _unless_waiting(recipe), _about(f"scorers.{job.output_dir.name}" if isinstance(job, ScorerJob) else ""):
+            # PPO's starting policy may not exist yet. It will have the tokenizer of the model that it is trained from.
+            (replace(job, start=source_of(recipe)) if isinstance(job, PPOJob) else job).check()
+    if "evaluate" in wanted:
+        evaluation.check(recipe)
+    _check_folders(recipe, training, overwrite)
+    if "evaluate" in wanted:
+        # A policy that another recipe made must not be reported as this one's.
+        begun = [name for name in trainings_of(recipe) if (recipe.output_dir / name).exists()]
+        folders = {job.output_dir for job in training}
+        _check_folders(recipe, [job for job in policy_jobs(recipe, begun) if job.output_dir not in folders], False)
 
 
 def prepare_reward(recipe: Recipe, policy: bool = False) -> None:
     """Train what the reward needs before it can score: its scorers, and the policy that it is measured on."""
     if not recipe.reward:
         raise MorlError("the recipe has no reward section")
-    wanted = [REWARD, *(name for name in trainings_of(recipe) if name != "ppo" and (policy or needs_policy(recipe)))]
-    (run if recipe.styles or _training(recipe, wanted) else check)(recipe, wanted)
+    policy = policy or recipe.reward_units == "spread" or any("sft" in spec.anchors for spec in recipe.reward.values())
+    wanted = [REWARD, *(name for name in trainings_of(recipe) if name != "ppo" and policy)]
+    (run if recipe.styles or _jobs(recipe, wanted) else check)(recipe, wanted)
 
 
-def _is_current(folder: StageFolder) -> bool:
-    return folder.finished and not folder.changes()
+def locked(recipe: Recipe) -> AbstractContextManager[None]:
+    return jobs.locked(recipe.output_dir)
 
 
-def _metrics(recipe: Recipe, wanted: Collection[str]) -> dict[str, MetricSpec]:
-    specs: dict[str, MetricSpec] = {}
-    training = {stage for stage, _ in _policies(recipe, wanted)}
-    if {"ppo", "evaluate", REWARD, METRICS} & set(wanted) or self_training in training:
-        specs |= {f"reward.{name}": spec for name, spec in recipe.reward.items()}
-    elif sft in training:
-        specs |= {f"reward.{name}": spec for name, spec in sft.reward_terms(recipe).items()}
-    if recipe.self_training and self_training in training:
-        specs |= {f"self_training.product.{name}": spec for name, spec in recipe.self_training.product.items()}
-    watched = recipe.ppo.held_out if recipe.ppo and "ppo" in wanted else []
-    for name, spec in recipe.evaluate.metrics.items() if recipe.evaluate else []:
-        if {"evaluate", METRICS} & set(wanted) or name in watched:
-            specs[f"evaluate.metrics.{name}"] = spec
-    return specs
+def _jobs(recipe: Recipe, wanted: Collection[str]) -> list[Job]:
+    used = set()
+    for setting, spec in metrics_used(recipe, wanted).items():
+        with _about(setting):
+            used.update(scorers_behind(recipe, spec.load()))
+    scorers = [scorer_job(recipe, name) for name in recipe.scorers if "scorers" in wanted or name in used]
+    return [*scorers, *policy_jobs(recipe, wanted)]
+
+
+def _check_metric(recipe: Recipe, setting: str, spec: MetricSpec) -> None:
+    """Check a metric, whose model may be a scorer that is yet to be trained."""
+    metric = spec.load()
+    if not (names := scorers_behind(recipe, metric)):
+        return metric.check()
+    if recipe.scorers[names[0]].kind == metric.kind == "classifier" and "label" in metric.options:
+        require_label("label", str(metric.options["label"]), scorer_job(recipe, names[0]).labels)
+
+
+def _check_folders(recipe: Recipe, training: Sequence[Job], overwrite: bool) -> None:
+    """No stage may be mixed with other work, or replace what an earlier stage of this job reads."""
+    inputs: list[Path] = []
+    policy_changes = False
+    for job in training:
+        inputs += job.inputs()
+        folder = StageFolder(job.output_dir, {})
+        with _unless_waiting(recipe):
+            folder = job.folder() if job.output_dir.exists() else folder
+            folder.inputs = inputs
+            folder.check(overwrite)
+        if policy_changes:
+            folder.protect(inputs)
+        policy_changes = policy_changes or not (isinstance(job, ScorerJob) or folder.current)
 
 
 @contextmanager
 def _about(setting: str) -> Iterator[None]:
     try:
         yield
-    except RewardError as error:
+    except (RewardError, MorlError) as error:
+        if not setting:
+            raise
         raise MorlError(f"{setting}: {error}") from error
 
 
-def _training(recipe: Recipe, wanted: Collection[str]) -> list[Stage]:
-    used = set()
-    for setting, spec in _metrics(recipe, wanted).items():
-        with _about(setting):
-            used.update(scorers.behind(recipe, spec.load()))
-    stages: list[Stage] = [(scorers, (recipe, name)) for name in recipe.scorers if "scorers" in wanted or name in used]
-    return stages + _policies(recipe, wanted)
-
-
-def _policies(recipe: Recipe, wanted: Collection[str]) -> list[Stage]:
-    later = "ppo" in wanted or "self_training" in wanted
-    stages: list[Stage] = [(sft, (recipe,))] if "sft" in wanted or (later and recipe.has_sft_policy) else []
-    if later and recipe.self_training:
-        stages += [(self_training, (recipe, number + 1)) for number in range(recipe.self_training.rounds)]
-    return [*stages, (ppo, (recipe,))] if "ppo" in wanted else stages
-
-
-def resolved(recipe: Recipe) -> Recipe:
-    """The recipe with the settings that the work in its output folder really has."""
-    recipe = self_training.settled(recipe) if recipe.self_training else recipe
-    return recipe.model_copy(update={"ppo": ppo.settled(recipe).ppo}) if recipe.ppo else recipe
-
-
-def _save_recipe(recipe: Recipe) -> None:
-    with atomically(recipe.output_dir / "resolved.yaml") as draft:
-        draft.write_text(dump_recipe(resolved(recipe)), encoding="utf-8")
-
-
 @contextmanager
-def locked(recipe: Recipe) -> Iterator[None]:
-    """The system frees the lock when its holder dies, so a killed job leaves nothing to clean up."""
-    lock = FileLock(recipe.output_dir / ".lock", blocking=False)
-
-    def acquire() -> None:
-        recipe.output_dir.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise MorlError(
-                f"another job is using {recipe.output_dir}. Wait for it, or set another output_dir"
-            ) from None
-
-    processes.on_main(acquire)
+def _unless_waiting(recipe: Recipe) -> Iterator[None]:
+    """A user's function may open a model that an earlier stage has yet to write. It is tried again in its own turn."""
     try:
         yield
-    finally:
-        lock.release()
+    except RewardError as error:
+        folders = [recipe.output_dir / "scorers" / name for name in recipe.scorers] + [recipe.output_dir / "sft"]
+        if not any(str(folder) in str(error) and not (folder / "config.json").exists() for folder in folders):
+            raise

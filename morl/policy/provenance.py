@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from morl.storage.formats import MANIFEST
-from morl.storage.upgrade import VERSIONS, upgrade
+from morl.storage.formats import MANIFEST, VERSIONS
+from morl.storage.upgrade import upgrade
 from rewards.sentences import sentences
 
 _DIGEST_FILES = {"sources": "sources.sha", "dev_sources": "dev.sha"}
@@ -36,12 +36,16 @@ class Provenance:
     warnings: list[str] = field(default_factory=list)
     """What got worse, stopped early or was not checked."""
 
-    def write(self, folder: Path) -> None:
+    def files(self) -> dict[str, str]:
+        """The text of each file that holds this."""
         saved = asdict(self)
-        for name, file in _DIGEST_FILES.items():
-            (folder / file).write_text("".join(f"{line}\n" for line in sorted(saved.pop(name))))
+        files = {file: "".join(f"{line}\n" for line in sorted(saved.pop(name))) for name, file in _DIGEST_FILES.items()}
         saved["trained_on"] = {"metrics": saved.pop("metrics"), "models": sorted(saved.pop("models"))}
-        (folder / MANIFEST).write_text(json.dumps({"version": VERSIONS[MANIFEST], **saved}, indent=2))
+        return files | {MANIFEST: json.dumps({"version": VERSIONS[MANIFEST], **saved}, indent=2)}
+
+    def write(self, folder: Path) -> None:
+        for name, text in self.files().items():
+            (folder / name).write_text(text, encoding="utf-8")
 
 
 def full_sentences(text: str) -> int:

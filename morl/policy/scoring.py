@@ -16,6 +16,14 @@ def batch_of(codec: Codec | None, examples: Sequence[Example], texts: Sequence[s
     return batch | {"prompts": [codec.prompt_text(example) for example in examples]}
 
 
+def measure_texts(
+    reward: Reward, codec: Codec | None, examples: Sequence[Example], texts: Sequence[str]
+) -> dict[str, list[float]]:
+    """Each term's metric on each text."""
+    wants_ids = codec and any(not term.metric.kind for term in reward.terms.values())
+    ids = {"completion_ids": [list(codec.completion(text)) for text in texts]} if codec and wants_ids else {}
+    return reward.measure(**ids | batch_of(codec, examples, texts))
+
+
 def score_texts(reward: Reward, codec: Codec | None, examples: Sequence[Example], texts: Sequence[str]) -> Scores:
-    ids = {"completion_ids": [list(codec.completion(text)) for text in texts]} if codec else {}
-    return reward.score(**ids | batch_of(codec, examples, texts))
+    return reward.combine(measure_texts(reward, codec, examples, texts))

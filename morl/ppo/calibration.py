@@ -1,20 +1,17 @@
 """Give numbers to a reward's relative limits and units, from the references and the starting policy."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
-from statistics import fmean
-from typing import TypedDict
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean, variance
 
-import numpy as np
-
-from morl.data import Example
-from morl.data.example import evenly
+from morl.data.example import Example, evenly
 from morl.policy import Policy
-from morl.policy.scoring import score_texts
-from morl.ppo.rollouts import Rollout, codec_for, columns_of, roll_out
-from morl.recipe.schema import Recipe
+from morl.policy.codec import Codec
+from morl.policy.scoring import measure_texts
+from morl.ppo.rollouts import Rollout, Values, real_values, roll_out
+from morl.ppo.state import Calibration
 from morl.settings.sections import Decoding
-from morl.settings.training import PPO
 from morl.train import processes
 from rewards import Reward
 
@@ -22,70 +19,69 @@ PROMPTS, SAMPLES, ROWS = 16, 4, 128
 STREAM = 3  # Of the seed, beside those of PPO's loop.
 
 
-class Calibration(TypedDict):
-    anchors: dict[str, dict[str, float]]
-    """For each term, its metric's mean for `sft` or `references`."""
-    spreads: dict[str, float]
-    """Empty unless they are needed."""
-
-
-def spread(values: np.ndarray) -> float:
+def spread(groups: Sequence[Sequence[float]]) -> float:
     """The standard deviation among one prompt's samples, which is all that a policy can learn from.
 
-    `values` is [prompts, samples]. The floor keeps a metric that barely varies from being blown up.
+    The floor keeps a metric that barely varies from being blown up.
     """
-    return max(float(np.sqrt(values.var(1, ddof=1).mean())), 0.01 * max(abs(float(values.mean())), 1.0))
+    within = fmean([variance(group) for group in groups if len(group) > 1] or [0]) ** 0.5
+    return max(within, 0.01 * max(abs(fmean([value for group in groups for value in group] or [0])), 1.0))
 
 
-def needs_policy(recipe: Recipe) -> bool:
-    """Whether the reward has no value until the starting policy is measured."""
-    return recipe.reward_units == "spread" or any("sft" in spec.anchors for spec in recipe.reward.values())
-
-
-def calibrated(recipe: Recipe, calibration: Calibration) -> Reward:
-    return recipe.load_reward().calibrated(calibration["anchors"], calibration["spreads"])
-
-
-class Survey:
+@dataclass
+class StartStatistics:
     """The reward's metrics on what the starting policy writes. Each part is measured when it is first read."""
 
-    def __init__(
-        self, recipe: Recipe, policy: Callable[[], Policy], prompts: Sequence[Example], dev: Sequence[Example]
-    ) -> None:
-        self.recipe, self._policy, self._prompts = recipe, policy, prompts
-        self.rows = dev or evenly(prompts, ROWS)
-        self._metrics, settings = recipe.load_metrics(), recipe.ppo or PPO()
-        self.decoding = Decoding(
-            temperature=settings.temperature,
-            max_new_tokens=settings.max_new_tokens,
-            batch_size=recipe.hardware.decode_batch_size,
-        )
+    reward: Reward
+    policy: Callable[[], Policy]
+    codec: Codec | None
+    prompts: Sequence[Example]
+    dev: Sequence[Example]
+    decoding: Decoding
+    seed: int
+
+    @cached_property
+    def rows(self) -> Sequence[Example]:
+        return self.dev or evenly(self.prompts, ROWS)
 
     @cached_property
     def greedy(self) -> list[Rollout]:
-        return processes.sharded(partial(roll_out, self._policy(), self._metrics, decoding=self.decoding), self.rows)
+        return roll_out(self.policy(), self.reward, self.rows, self.decoding)
 
     @cached_property
     def samples(self) -> list[Rollout]:
-        def sample(jobs: list[tuple[int, Example]]) -> list[Rollout]:
-            seeds = [(self.recipe.seed, STREAM, index) for index, _ in jobs]
-            return roll_out(self._policy(), self._metrics, [example for _, example in jobs], self.decoding, seeds)
-
-        prompts = [self._prompts[index * len(self._prompts) // PROMPTS] for index in range(PROMPTS)]
-        return processes.sharded(sample, list(enumerate(example for example in prompts for _ in range(SAMPLES))))
+        prompts = [self.prompts[index * len(self.prompts) // PROMPTS] for index in range(PROMPTS)]
+        examples = [prompt for prompt in prompts for _ in range(SAMPLES)]
+        seeds = [(self.seed, STREAM, index) for index in range(len(examples))]
+        return roll_out(self.policy(), self.reward, examples, self.decoding, seeds)
 
     @cached_property
-    def references(self) -> dict[str, list[float]]:
-        codec, texts = codec_for(self.recipe, self._metrics.needs), [row.references[0] for row in self.rows]
-        return processes.on_main(lambda: score_texts(self._metrics, codec, self.rows, texts).values)
+    def references(self) -> Values:
+        texts = [row.references[0] for row in self.rows]
+        return processes.on_main(lambda: measure_texts(self.reward, self.codec, self.rows, texts))
 
-    def calibrate(self, spreads: bool = False) -> Calibration:
-        found: Calibration = {"anchors": {}, "spreads": {}}
-        for name, spec in self.recipe.reward.items():
-            found["anchors"][name] = {
-                anchor: fmean((columns_of(self.greedy) if anchor == "sft" else self.references)[name])
-                for anchor in sorted(spec.anchors)
+    def calibration(self, spreads: bool = False) -> Calibration:
+        """The spreads are measured if the reward's units need them, or if asked for."""
+        found = Calibration()
+        for name, term in self.reward.terms.items():
+            found.anchors[name] = {
+                anchor: fmean((real_values(self.greedy) if anchor == "sft" else self.references)[name])
+                for anchor in sorted(term.anchors)
             }
-            if spreads or self.recipe.reward_units == "spread":
-                found["spreads"][name] = spread(np.reshape(columns_of(self.samples)[name], (-1, SAMPLES)))
+            if spreads or self.reward.units == "spread":
+                groups = (self.samples[first : first + SAMPLES] for first in range(0, len(self.samples), SAMPLES))
+                found.spreads[name] = spread([[one.metrics[name] for one in group if one.text] for group in groups])
         return found
+
+    def calibrated(self) -> Reward:
+        found = self.calibration()
+        return self.reward.calibrated(found.anchors, found.spreads)
+
+    def good_rewrites(self, count: int) -> tuple[list[Example], list[str]]:
+        """Rows with a good rewrite of each: a reference, or if there are none, what the starting policy writes."""
+        if all(row.references for row in self.rows):
+            rows = evenly(self.rows, count)
+            return rows, [row.references[0] for row in rows]
+        written = [(row, rollout.text) for row, rollout in zip(self.rows, self.greedy, strict=True)]
+        found = evenly([pair for pair in written if pair[1]] or written, count)
+        return [row for row, _ in found], [text for _, text in found]

@@ -1,80 +1,82 @@
-"""Sample from the policy, and score what it wrote."""
+"""Sample from the policy, and measure what it wrote."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 
 from rapidfuzz.distance import Levenshtein
 
 from morl.data import Example
 from morl.policy import Policy
-from morl.policy.codec import Codec, Pair
+from morl.policy.codec import Pair
 from morl.policy.decoding import Completion, Seed
 from morl.policy.scoring import batch_of
-from morl.recipe.schema import Recipe
 from morl.settings.sections import Decoding
+from morl.train import processes
 from rewards import Reward
+
+Values = dict[str, list[float]]
+"""For each term, its metric's value on each row."""
 
 
 @dataclass
 class Rollout:
-    """One output and all that PPO needs of it. Its token lists cover the sampled tokens, EOS included."""
+    """One output of the policy. Its completion covers the sampled tokens, EOS included."""
 
     source: str
     text: str
     pair: Pair
     completion: Completion
-    total: float
-    """The reward's value for the text."""
     metrics: dict[str, float]
-    reference_logprobs: list[float] = field(default_factory=list)
-
-
-def codec_for(recipe: Recipe, needs: Collection[str]) -> Codec | None:
-    """The policy's, if a metric reads what only a codec can give. The default policy's prompt is the source."""
-    needed = "completion_ids" in needs or ("prompts" in needs and "policy" in recipe.model_fields_set)
-    return Codec(recipe.policy.model, **recipe.policy.options) if needed else None
+    """Each term's metric, in its own units."""
 
 
 def roll_out(
     policy: Policy, reward: Reward, examples: Sequence[Example], decoding: Decoding, seeds: Sequence[Seed] | None = None
 ) -> list[Rollout]:
-    requests = [policy.codec.request(example, decoding.max_new_tokens) for example in examples]
-    with policy.network.cast_once():
-        completions = policy.complete(requests, decoding, seeds)
-    texts = [policy.codec.text(completion.tokens) for completion in completions]
-    ids = {"completion_ids": [list(completion.tokens) for completion in completions]}
-    scores = reward.score(**batch_of(policy.codec, examples, texts) | ids)
-    return [
-        Rollout(
-            source=examples[row].source,
-            text=texts[row],
-            pair=Pair(requests[row].prompt, tuple(completion.tokens)),
-            completion=completion,
-            total=scores.total[row],
-            metrics={name: values[row] for name, values in scores.values.items()},
-        )
-        for row, completion in enumerate(completions)
-    ]
+    """An output for each example: sampled from its seed, or without seeds, greedy. The processes share the work."""
+
+    def share(rows: list[int]) -> list[Rollout]:
+        mine = [examples[row] for row in rows]
+        requests = [policy.codec.request(example, decoding.max_new_tokens) for example in mine]
+        with policy.network.cast_once():
+            completions = policy.complete(requests, decoding, [seeds[row] for row in rows] if seeds else None)
+        texts = [policy.codec.text(completion.tokens) for completion in completions]
+        ids = [list(completion.tokens) for completion in completions]
+        values = reward.measure(**batch_of(policy.codec, mine, texts) | {"completion_ids": ids})
+        return [
+            Rollout(
+                source=mine[row].source,
+                text=texts[row],
+                pair=Pair(requests[row].prompt, tuple(completion.tokens)),
+                completion=completion,
+                metrics={name: column[row] for name, column in values.items()},
+            )
+            for row, completion in enumerate(completions)
+        ]
+
+    return processes.sharded(share, range(len(examples)))
 
 
-def columns_of(rollouts: Sequence[Rollout]) -> dict[str, list[float]]:
+def values_of(rollouts: Sequence[Rollout]) -> Values:
     return {name: [rollout.metrics[name] for rollout in rollouts] for name in rollouts[0].metrics}
 
 
-def repriced(rollouts: Sequence[Rollout], reward: Reward) -> list[Rollout]:
-    """With their totals under other weights."""
-    totals = reward.combine(columns_of(rollouts)).total
-    return [replace(rollout, total=total) for rollout, total in zip(rollouts, totals, strict=True)]
+def real_values(rollouts: Sequence[Rollout]) -> Values:
+    """Without the empty outputs, unless all are. One has its metrics' worst values, which would swamp any mean."""
+    return values_of([rollout for rollout in rollouts if rollout.text] or rollouts)
 
 
-def penalised_scores(rollouts: Sequence[Rollout], penalty: float) -> list[float]:
-    """Each total, less `penalty` if it was cut off.
+def penalised_scores(
+    rollouts: Sequence[Rollout], reward: Reward, penalty: float, multipliers: Mapping[str, float] | None = None
+) -> list[float]:
+    """Each output's reward, less `penalty` if it was cut off.
 
     An empty output goes `penalty` below the worst real one, whatever the metrics made of it: a user's function may
     love it, and a perplexity in the thousands would drown the rest of the batch.
     """
-    scores = [rollout.total - penalty * (not rollout.completion.finished) for rollout in rollouts]
+    totals = reward.combine(values_of(rollouts), multipliers).total
+    scores = [total - penalty * (not one.completion.finished) for total, one in zip(totals, rollouts, strict=True)]
     real = [score for score, rollout in zip(scores, rollouts, strict=True) if rollout.text]
     floor = min(real or scores) - penalty
     return [score if rollout.text else floor for score, rollout in zip(scores, rollouts, strict=True)]
@@ -84,7 +86,7 @@ def describe(rollouts: Sequence[Rollout], scores: Sequence[float]) -> dict[str, 
     """Means to log."""
     columns = {
         "reward": scores,
-        **{f"metrics/{name}": values for name, values in columns_of(rollouts).items()},
+        **{f"metrics/{name}": values for name, values in values_of(rollouts).items()},
         "length": [len(rollout.completion.tokens) for rollout in rollouts],
         "edit_rate": [Levenshtein.normalized_distance(r.source.split(), r.text.split()) for r in rollouts],
         "cut_off": [not rollout.completion.finished for rollout in rollouts],

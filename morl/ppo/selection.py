@@ -3,91 +3,136 @@
 import math
 import textwrap
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
-from morl.ppo.limits import Multipliers
-from morl.ppo.rollouts import Rollout, columns_of, describe, penalised_scores, repriced
-from morl.ppo.watch import Watch
+import numpy as np
+
+from morl.ppo.audit import clearly_positive
+from morl.ppo.constraints import Constraints
+from morl.ppo.rollouts import Rollout, Values, describe, penalised_scores, real_values, values_of
+from morl.ppo.state import Candidate, PPOState, Start
+from morl.ppo.watch import Sign, Watch
 from morl.settings.training import PPO
+from morl.train.remarks import Remarks
 from rewards import Term
 
 # Checks in a row that must raise an alarm. After one, a limit's multiplier may yet mend the fault.
 PATIENCE = 2
 
 
+@dataclass
 class Selection:
-    """Judges each check on dev. All that it remembers is in `state`, which is checkpointed."""
+    """Judges each check on dev. All that it remembers is in `state`."""
 
-    def __init__(self, settings: PPO, limits: Multipliers, watch: Watch, state: dict[str, Any]) -> None:
-        self._settings, self._limits, self._watch, self._state = settings, limits, watch, state
+    settings: PPO
+    constraints: Constraints
+    watch: Watch
+    state: PPOState
 
-    @property
     def halted(self) -> bool:
-        return self._settings.watch and self._state.get("strikes", 0) >= PATIENCE
+        return self.settings.watch and self.state.strikes >= PATIENCE
 
-    def judge(self, step: int, rollouts: Sequence[Rollout], kl: float = 0.0) -> tuple[bool, dict[str, float]]:
-        """Whether this policy is the best so far, and the means to log."""
-        state, values, penalty = self._state, columns_of(rollouts), self._settings.cutoff_penalty
-        rollouts = repriced(rollouts, self._limits.at_start())
-        logged = describe(rollouts, penalised_scores(rollouts, penalty))
-        # A limit with a multiplier decides who may compete, and the other terms who wins.
-        goal = self._limits.priced(dict.fromkeys(self._limits.controls, 0.0))
-        merit = fmean(penalised_scores(repriced(rollouts, goal), penalty))
-        shares = {name: fmean(share) for name, share in goal.combine(values).contributions.items()}
-        readings = self._watch.read(rollouts)
+    def judge(self, step: int, rollouts: Sequence[Rollout], kl: float = 0.0) -> dict[str, float]:
+        """Consider the policy that wrote these for export, and return the means to log."""
+        state, reward, penalty = self.state, self.constraints.reward, self.settings.cutoff_penalty
+        logged = describe(rollouts, penalised_scores(rollouts, reward, penalty, self.constraints.first()))
+        no_limits = dict.fromkeys(state.multipliers, 0.0)
+        merit = fmean(penalised_scores(rollouts, reward, penalty, no_limits))
+        values, readings = real_values(rollouts), self.watch.read(rollouts)
         logged |= {f"watch/{name}": fmean(column) for name, column in readings.items()}
+        shares = {name: fmean(share) for name, share in reward.combine(values, no_limits).contributions.items()}
+        readings |= {f"terms/{name}": column for name, column in values_of(rollouts).items()}
         if step == 0:
-            state["start"] = {"readings": readings, "shares": shares, "reward": logged["reward"]}
-        if self._settings.watch and "start" in state:
-            gains = {name: share - state["start"]["shares"][name] for name, share in shares.items()}
-            alarms = self._watch.alarms(state["start"]["readings"], readings, gains, kl)
-            state["strikes"] = state.get("strikes", 0) + 1 if alarms else 0
-            if alarms:
-                examples = "".join(f"\n- {rollouts[row].source}\n+ {rollouts[row].text}" for row in alarms[0].rows)
-                state["alarm"] = (
-                    f"By step {step} the dev reward had gone from {state['start']['reward']:.3g} to "
-                    f"{logged['reward']:.3g}, but {'; '.join(alarm.reason for alarm in alarms)}. For example:\n"
-                    + textwrap.indent(examples, "    ")
-                )
-                return False, logged
-        gaps = self._limits.gaps(values)
-        # In whole spreads. If all break a limit that the start broke too, noise must not choose among them.
-        shortfall = sum(math.ceil(max(gap, 0)) for gap in gaps.values())
-        state["last"] = {"step": step, "broken": [name for name, gap in gaps.items() if gap > 0]}
-        best = state["best_step"] is None or (-shortfall, merit) >= (-state.get("best_gap", 0), state["best_reward"])
-        if best:
-            means = {name: [fmean(values[name]), gap <= 0] for name, gap in gaps.items()}
-            state.update(best_reward=merit, best_gap=shortfall, best_step=step, best_limits=means)
-        return best, logged
+            state.start = Start(reward=logged["reward"], shares=shares, readings=readings, merit=merit)
+        gaps = self.constraints.gaps(values)
+        candidate = Candidate(
+            step=step,
+            reward=merit,
+            # In whole spreads. If all break a limit that the start broke too, noise must not choose among them.
+            shortfall=sum(math.ceil(max(gap, 0)) for gap in gaps.values()),
+            limits={name: (fmean(values[name]), gap <= 0) for name, gap in gaps.items()},
+            means=logged,
+        )
+        if state.start:
+            gains = {name: share - state.start.shares[name] for name, share in shares.items()}
+            signs = self.watch.signs(state.start.readings, readings, gains, kl)
+            candidate.worse = [sign.reason for sign in signs] + self._worse_terms(state.start.readings, readings)
+            if self.settings.watch:
+                self._sound(candidate, [sign for sign in signs if sign.alarm], rollouts, state.start)
+        if not state.highest or merit > state.highest.reward:
+            state.highest = candidate
+        if not candidate.alarms and (not state.best or _rank(candidate) >= _rank(state.best)):
+            state.best = candidate
+        return logged
 
-    def summary(self) -> tuple[list[str], list[str]]:
-        """What became of the run: notes, and warnings."""
-        state, notes, warnings = self._state, [], []
-        if self._settings.watch and state.get("strikes"):
-            stopped = "Training stopped early. Mend the reward, or go on with ppo.watch=false. " if self.halted else ""
-            warnings.append(stopped + state["alarm"])
-        if state["best_step"] == 0:
-            broken = state.get("last", {}).get("broken")
-            why = f" At step {state['last']['step']} it broke the limit on {', '.join(broken)}." if broken else ""
-            warnings.append(f"No step beat the starting policy on dev, so that is what is exported.{why}")
-        else:
-            notes.append(
-                f"Exported step {state['best_step']}, the best on dev, with reward {state['best_reward']:.3f}."
+    def _worse_terms(self, start: Values, now: Values) -> list[str]:
+        """A gain in one weighted term may have bought a loss in another."""
+        found = []
+        for name, term in self.constraints.reward.terms.items():
+            before, after = np.array(start.get(key := f"terms/{name}", now[key])), np.array(now[key])
+            if not term.is_limit and clearly_positive(term.contribution(before) - term.contribution(after)):
+                found.append(f"{name} went from {before.mean():.3g} to {after.mean():.3g}")
+        return found
+
+    def _sound(self, candidate: Candidate, alarms: list[Sign], rollouts: Sequence[Rollout], start: Start) -> None:
+        candidate.alarms = [alarm.reason for alarm in alarms]
+        self.state.strikes = self.state.strikes + 1 if alarms else 0
+        if alarms:
+            examples = "".join(f"\n- {rollouts[row].source}\n+ {rollouts[row].text}" for row in alarms[0].rows)
+            self.state.alarm = (
+                f"By step {candidate.step} the dev reward had gone from {start.reward:.3g} to "
+                f"{candidate.means['reward']:.3g}, but {'; '.join(candidate.alarms)}.\n"
+                + textwrap.indent(examples, "    ")
             )
-        for name, (mean, met) in state.get("best_limits", {}).items():
-            limit = f"The limit on {name}, {stated(self._limits.reward.terms[name])},"
+
+    def remark(self, remarks: Remarks) -> None:
+        """Say which policy is exported, and all that is wrong with it."""
+        state, best = self.state, self.state.best
+        assert best
+        first = state.start.merit if state.start else None
+        passed_over = _why_passed_over(state.highest, best)
+        if best.step == 0:
+            why = passed_over or "No step beat it on dev."
+            remarks.warnings.append(f"The starting policy is exported, so PPO has changed nothing. {why}")
+        else:
+            since = "" if first is None else f" (from {first:.3f})"
+            remarks.notes.append(f"Exported step {best.step}, the best on dev, with reward {best.reward:.3f}{since}.")
+            remarks.notes += filter(None, [passed_over])
+            if first is not None and best.reward <= first and not best.limits:
+                remarks.warnings.append("The exported policy's reward on dev is no higher than the starting policy's.")
+        if best.worse:
+            remarks.warnings.append(f"On dev, the exported policy is worse in some ways: {'; '.join(best.worse)}.")
+        for name, (mean, met) in best.limits.items():
+            limit = f"The limit on {name}, {_stated(self.constraints.reward.terms[name])},"
             if met:
-                notes.append(f"{limit} is met on dev, with a mean of {mean:.3g}.")
+                remarks.notes.append(f"{limit} is met on dev, with a mean of {mean:.3g}.")
             else:
-                multiplier = self._limits.current()[name] / self._limits.controls[name]["start"]
-                warnings.append(
+                growth = self.constraints.current()[name] / state.multipliers[name].start
+                remarks.warnings.append(
                     f"{limit} is NOT met: no policy met all the limits on dev, and the nearest has a mean of "
-                    f"{mean:.3g}. Its multiplier ended at {multiplier:.3g} times its first. Loosen it, or train longer."
+                    f"{mean:.3g}. Its multiplier ended at {growth:.3g} times its first. Loosen it, or train longer."
                 )
-        return notes, warnings
+        if not self.settings.watch:
+            remarks.warnings.append("The watch was off, so nothing would have stopped a gamed reward.")
+        elif state.strikes:
+            stopped = "Training stopped early. Mend the reward, or go on with ppo.watch=false. " * self.halted()
+            alarm, _, examples = state.alarm.partition("\n")
+            remarks.warnings.append(stopped + alarm)
+            remarks.examples = f"For example:\n{examples}"
 
 
-def stated(term: Term) -> str:
-    sides = {"at least": term.at_least, "at most": term.at_most}
-    return " and ".join(f"{words} {limit:.3g}" for words, limit in sides.items() if limit is not None)
+def _rank(candidate: Candidate) -> tuple[int, float]:
+    return -candidate.shortfall, candidate.reward
+
+
+def _why_passed_over(highest: Candidate | None, best: Candidate) -> str | None:
+    if not highest or highest.reward <= best.reward:
+        return None
+    broken = [f"it broke the limit on {name}" for name, (_, met) in highest.limits.items() if not met]
+    return f"Step {highest.step} had a higher reward, {highest.reward:.3f}, but {'; '.join(highest.alarms + broken)}."
+
+
+def _stated(term: Term) -> str:
+    sides = zip(("at least", "at most"), term.bounds(), strict=True)
+    return " and ".join(f"{words} {limit:.3g}" for words, limit in sides if limit is not None)

@@ -26,7 +26,7 @@ class Data(Section):
     prompts: DataSpec | None = None
     """Inputs for PPO. By default, the sources of `train`."""
     dev: DataSpec | None = None
-    """Inputs on which PPO chooses the policy to export."""
+    """Rows on which SFT and PPO choose the policy to export. By default, some training rows are held out."""
     test: DataSpec | None = None
     """Rows for the comparison."""
 
@@ -52,7 +52,7 @@ class PolicySpec(Section):
 class Recipe(Section):
     """A whole experiment."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     """The recipe format."""
     output_dir: Path = Path("runs/default")
     """Where every stage writes."""
@@ -81,10 +81,8 @@ class Recipe(Section):
     def _held_out_metrics_exist(self) -> Self:
         known = self.evaluate.metrics if self.evaluate else {}
         for name in self.ppo.held_out if self.ppo else []:
-            if name not in known or not self.data.dev:
-                raise ValueError(
-                    f"ppo.held_out needs data.dev, and {name!r} in evaluate.metrics.{suggest(name, known)}"
-                )
+            if name not in known:
+                raise ValueError(f"ppo.held_out needs {name!r} in evaluate.metrics.{suggest(name, known)}")
         return self
 
     @property
@@ -93,10 +91,6 @@ class Recipe(Section):
 
     def load_reward(self) -> rewards.Reward:
         return rewards.Reward({name: spec.term() for name, spec in self.reward.items()}, self.reward_units)
-
-    def load_metrics(self) -> rewards.Reward:
-        """The reward's metrics at no weight, which is all of it that is known before it is calibrated."""
-        return rewards.Reward({name: (spec.load(), 0.0) for name, spec in self.reward.items()})
 
     @property
     def runtime(self) -> Runtime:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from morl.data import DataSpec
-from morl.settings.sections import Decoding, Fraction, Section
+from morl.settings.sections import Count, Decoding, Fraction, Section, Width
 from morl.settings.terms import TermSpec
 
 Form = Literal["contrastive", "vanilla", "negation-v1", "negation-v2"]
@@ -36,11 +36,16 @@ class Prompting(Section):
     examples: DataSpec | None = None
     """Pairs to show first. Use `limit` to take a few."""
 
+    @model_validator(mode="after")
+    def _all_take_effect(self) -> Self:
+        self.only_with(not self.template, "the built-in prompt, not a template", "form")
+        return self
+
 
 class Rerank(Section):
     """Write several candidates and keep the best: for the prompted model if there is one, else for the last policy."""
 
-    candidates: PositiveInt = 3
+    candidates: Width = 3
     """For each source."""
     method: Literal["beam", "sample"] = "beam"
     """How they are found."""
@@ -54,6 +59,12 @@ class Rerank(Section):
     """For `paper`: gives BERTScore and the cloze."""
     language_model: str = "openai-community/gpt2-large"
     """For `fluency`."""
+
+    @model_validator(mode="after")
+    def _all_take_effect(self) -> Self:
+        self.only_with(self.method == "sample", "method: sample", "temperature")
+        self.only_with(self.by != "reward", "by: paper", "masked_model")
+        return self
 
     def decoding(self, usual: Decoding) -> Decoding:
         search = {"method": self.method, "beams": self.candidates, "temperature": self.temperature}
@@ -93,11 +104,11 @@ class SelfTraining(Section):
 
     data: DataSpec
     """The sources to rewrite."""
-    keep: PositiveInt = 1000
+    keep: Count = 1000
     """Pairs kept in each round."""
     balance: str | None = None
     """A column whose values share `keep` equally."""
-    rounds: PositiveInt = 1
+    rounds: Width = 1
     """The first teacher is the prompted model, or else the SFT policy. Each later one is the round before."""
     product: dict[str, TermSpec] = {}
     """Terms whose geometric mean ranks the pairs, with weights as powers. By default the reward ranks them."""
@@ -112,7 +123,7 @@ class Sweep(Section):
     """Named sets of settings. Each is a trial, or with `values`, a grid of them."""
     random: PositiveInt | None = None
     """Run only this many of the trials, drawn at random."""
-    seeds: PositiveInt = 1
+    seeds: Width = 1
     """Runs of each trial."""
     reseed: list[Literal["sft", "ppo"]] = ["sft", "ppo"]
     """The stages that differ between those runs. Scorers never do."""

@@ -1,6 +1,6 @@
 """Settings that several stages share."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -10,9 +10,16 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    model_validator,
 )
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+# Upper limits, well above real use, so that a slip of the keyboard is refused and does not run for ever.
+Width = Annotated[int, Field(gt=0, le=256)]
+Epochs = Annotated[int, Field(gt=0, le=10_000)]
+BatchSize = Annotated[int, Field(gt=0, le=65_536)]
+Tokens = Annotated[int, Field(gt=0, le=1_048_576)]
+Count = Annotated[int, Field(gt=0, le=10_000_000)]
 
 
 class Section(BaseModel):
@@ -20,30 +27,49 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
 
+    def only_with(self, applies: object, condition: str, *names: str) -> None:
+        """Refuse these settings where they are changed from their defaults, but would have no effect."""
+        for name in () if applies else names:
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"{name} has an effect only with {condition}")
+
 
 class Decoding(Section):
     """How a policy chooses its words."""
 
     method: Literal["greedy", "beam", "sample"] = "greedy"
-    """The search."""
-    beams: PositiveInt = 4
+    """The search. Giving `beams` or `temperature` implies its own."""
+    beams: Width = 4
     """Beam width, for `beam`."""
     temperature: PositiveFloat = 1.0
     """For `sample`."""
     seed: NonNegativeInt = 0
     """For `sample`."""
-    max_new_tokens: PositiveInt | None = None
+    max_new_tokens: Tokens | None = None
     """Longest output. By default it follows the length of each source."""
-    batch_size: PositiveInt = 32
+    batch_size: BatchSize = 32
     """Rows decoded together. It changes speed and memory, not results."""
     draft: bool = True
     """Use the source as a draft of the output. It changes speed, not results."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _implied_method(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {"method": "beam" if "beams" in given else "sample" if "temperature" in given else "greedy"} | given
+
+    @model_validator(mode="after")
+    def _all_take_effect(self) -> Self:
+        self.only_with(self.method == "beam", "method: beam", "beams")
+        self.only_with(self.method == "sample", "method: sample", "temperature")
+        return self
 
 
 class Lora(Section):
     """Low-rank adapters on every linear layer but the output. The export is merged."""
 
-    rank: PositiveInt = 16
+    rank: Annotated[int, Field(gt=0, le=4096)] = 16
     """Rank of each adapter."""
     alpha: PositiveFloat = 32.0
     """The adapter's output is scaled by alpha / rank."""
@@ -62,5 +88,8 @@ class Optimisation(Section):
     """Leave the token embeddings, and the output layer if it is tied to them, as they are."""
     save_every: PositiveInt = 200
     """Steps between checkpoints."""
+    holdout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """With no dev data, the share of the training rows that serve as dev. By default a tenth, up to 128 sources.
+    At 0 nothing is checked, and the last step is exported."""
     seed: NonNegativeInt | None = None
     """For this stage alone. By default the recipe's."""

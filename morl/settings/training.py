@@ -7,16 +7,16 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from morl.data import DataSpec
 from morl.settings.methods import Augment, RewardLoss
-from morl.settings.sections import Fraction, Lora, Optimisation, Section
+from morl.settings.sections import BatchSize, Count, Epochs, Fraction, Lora, Optimisation, Section, Tokens
 from morl.settings.styles import Lists
 
 
 class Supervised(Optimisation):
     """Training on fixed examples."""
 
-    epochs: PositiveInt = 3
+    epochs: Epochs = 3
     """Passes over the data."""
-    batch_size: PositiveInt = 16
+    batch_size: BatchSize = 16
     """Examples in a step, over all processes."""
     warmup: Fraction = 0.1
     """Share of the steps over which the rate rises. It then falls linearly to zero."""
@@ -32,6 +32,8 @@ class Scorer(Supervised):
     data: DataSpec | None = None
     """Rows with `text`, and `label` for a classifier. For a ranker, `ranked`: a list of texts, strongest first.
     For a channel, pairs."""
+    dev: DataSpec | None = None
+    """Rows like those of `data`, on which the best epoch is chosen. By default, some are held out."""
     classes: dict[str, DataSpec] | None = None
     """In place of `data`: the texts of each label."""
     label: str | None = None
@@ -51,6 +53,7 @@ class Scorer(Supervised):
             raise ValueError(f"a {self.kind} takes data, not classes")
         if self.lists and self.kind != "ranker":
             raise ValueError("only a ranker takes lists")
+        self.only_with(not self.lists, "lists of your own", "dev")
         return self
 
 
@@ -59,7 +62,7 @@ class SFT(Supervised):
 
     copy_data: DataSpec | None = None
     """Unpaired text that the policy first learns to copy."""
-    copy_epochs: PositiveInt = 1
+    copy_epochs: Epochs = 1
     """Passes over `copy_data`."""
     noise_data: DataSpec | None = None
     """Clean unpaired text. The policy next learns to restore it from a learner's faults, in one pass."""
@@ -76,9 +79,16 @@ class SFT(Supervised):
     lora: Lora | None = None
     """Train adapters in place of the whole model."""
 
+    @model_validator(mode="after")
+    def _all_take_effect(self) -> Self:
+        self.only_with(self.copy_data, "copy_data", "copy_epochs")
+        return self
 
-def _usual_group_size(settings: dict[str, Any]) -> int:
-    return next(size for size in (4, 3, 2, 1) if settings["batch_size"] % size == 0)
+
+def _usual_group_size(given: dict[str, Any]) -> int:
+    batch = given.get("batch_size", 1)
+    sizes = (4, 3, 2, *range(5, batch + 1)) if given.get("baseline") != "value" else ()
+    return next((size for size in sizes if batch % size == 0), 1)
 
 
 class PPO(Optimisation):
@@ -92,20 +102,23 @@ class PPO(Optimisation):
     """Steps between checkpoints."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.5
     """Adam's first beta. At the usual 0.9 the policy answers its multipliers late, and swings across its limits."""
-    steps: PositiveInt = 100
+    steps: Count = 100
     """Rounds of sampling and updating."""
-    batch_size: PositiveInt = 32
+    batch_size: BatchSize = 32
     """Samples in a step, over all processes."""
-    group_size: PositiveInt = Field(default_factory=_usual_group_size)
-    """Samples for each prompt. At 1 the baseline is a value head; above 1 it is the rest of the group. By default 4,
-    or the nearest under it that divides `batch_size`."""
-    minibatch_size: PositiveInt | None = None
+    baseline: Literal["group", "value"] | None = None
+    """What a sample's reward is compared with: the other samples of its prompt, or a learnt value head.
+    By default `group`, unless `group_size` or `batch_size` is 1."""
+    group_size: BatchSize = Field(default_factory=_usual_group_size)
+    """Samples for each prompt. By default 1 with a value head, and otherwise 4, or a size near it that divides
+    `batch_size`."""
+    minibatch_size: BatchSize | None = None
     """Samples in an update, over all processes. By default the whole batch."""
-    epochs: PositiveInt = 1
+    epochs: Epochs = 1
     """Passes over each batch."""
     temperature: PositiveFloat = 0.8
     """Of the sampler, the trained policy and the reference alike."""
-    max_new_tokens: PositiveInt | None = None
+    max_new_tokens: Tokens | None = None
     """Longest sample. By default it follows the length of each source."""
     cutoff_penalty: NonNegativeFloat = 1.0
     """Taken from the score of a sample that never ends, or is empty."""
@@ -128,23 +141,35 @@ class PPO(Optimisation):
     whiten: bool = True
     """Give each batch's advantages mean 0 and variance 1."""
     eval_every: PositiveInt = 10
-    """Steps between evaluations on `data.dev`."""
+    """Steps between checks on the dev rows."""
     limit_rate: NonNegativeFloat = 0.05
     """How fast the limits' multipliers adapt. At 0, a limit is a penalty of fixed weight."""
     audit: bool = True
     """Try the reward on some bad rewrites first, and warn if it prefers them."""
     watch: bool = True
-    """Stop when the rewrites of `data.dev` show that the reward is being gamed."""
+    """Stop when the rewrites of the dev rows show that the reward is being gamed."""
     held_out: list[str] = []
     """Names from `evaluate.metrics` that the watch also follows."""
     lora: Lora | None = None
     """Train adapters in place of the whole model. The reference is then the policy with adapters off."""
 
     @model_validator(mode="after")
-    def _whole_groups(self) -> Self:
+    def _all_take_effect(self) -> Self:
         if self.batch_size % self.group_size:
             raise ValueError(f"batch_size ({self.batch_size}) must be a multiple of group_size ({self.group_size})")
+        if self.baseline == "group" and self.group_size == 1:
+            raise ValueError("baseline: group needs a group_size of 2 or more")
+        if (self.minibatch_size or 0) > self.batch_size:
+            raise ValueError(f"minibatch_size ({self.minibatch_size}) is larger than batch_size ({self.batch_size})")
+        self.only_with(self.value_head, "baseline: value", "value_coef", "value_clip_range", "gae_lambda")
+        self.only_with(self.kl_target, "kl_target", "kl_horizon")
+        self.only_with(self.kl_coef, "a kl_coef above 0", "kl_target")
+        self.only_with(not self.lora, "whole-model training, not lora", "freeze_embeddings")
         return self
+
+    @property
+    def value_head(self) -> bool:
+        return self.baseline == "value" or self.group_size == 1
 
 
 class Hardware(Section):
@@ -152,9 +177,9 @@ class Hardware(Section):
 
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """For training. `auto` is bf16 where the hardware has it, else fp32."""
-    micro_batch_tokens: PositiveInt | None = None
+    micro_batch_tokens: Tokens | None = None
     """Tokens in one forward and backward pass. By default 2048 on a CPU and 8192 on a GPU."""
-    decode_batch_size: PositiveInt = 64
+    decode_batch_size: BatchSize = 64
     """Samples that each process decodes together in PPO."""
     activation_checkpointing: bool = False
     """Recompute each layer in the backward pass, to save memory."""
@@ -178,3 +203,7 @@ class Runtime(Section):
     tracker: Literal["tensorboard", "wandb", "none"] = "none"
     hardware: Hardware = Hardware()
     deepspeed: DeepSpeed | None = None
+
+    def seeded(self, stage: Optimisation) -> Self:
+        """With the stage's own seed, if it has one."""
+        return self if stage.seed is None else self.model_copy(update={"seed": stage.seed})

@@ -3,46 +3,69 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
-from functools import cache
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from morl.data import DataSpec
-from morl.storage.formats import LOG, RECORD
+from morl.storage import owned
+from morl.storage.formats import RECORD
+
+_MODEL_FILES = {".json", ".safetensors", ".bin", ".model", ".spm", ".tiktoken", ".jinja", ".py", ".sha"}
+
+
+class Fingerprint(str):
+    """A hash of a file or folder, which remembers what it is of."""
+
+    path: Path
 
 
 def fingerprint(name: str | Path) -> str:
-    """Identifies a file or a model folder by its content, wherever it lies. A hub name stands for itself."""
-    path = Path(name)
+    """Identifies a file or a model folder by its content, wherever it lies. A hub name stands for itself.
+
+    Notes and other files that someone keeps beside a model are no part of it.
+    """
+    path = Path(name).expanduser()
     if not path.exists():
         return str(name)
-    whole = hashlib.sha256()
-    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
-        aside = file.name in (RECORD, LOG) or file.name.startswith(".") or file.suffix == ".md"
-        if file.is_file() and (file == path or not aside):
-            status = file.stat()
-            whole.update(_digest(file, (status.st_ino, status.st_size, status.st_ctime_ns)))
-    return f"sha256:{whole.hexdigest()[:16]}"
+    found = Fingerprint(hash_of(_model_files(path) if path.is_dir() else [path]))
+    found.path = path
+    return found
 
 
-@cache
-def _digest(file: Path, _state: tuple[int, ...]) -> bytes:
-    """Every later stage asks for a model's, several times."""
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").digest()
+def hash_of(files: Iterable[Path]) -> str:
+    return f"sha256:{hashlib.sha256(b''.join(map(owned.digest, files))).hexdigest()[:16]}"
+
+
+def _model_files(folder: Path) -> list[Path]:
+    files = [folder / name for name in owned.ledger(folder)] or list(folder.iterdir())
+    return sorted(
+        file
+        for file in files
+        if file.is_file()
+        and file.name != RECORD
+        and not file.name.startswith(".")
+        and (file.suffix in _MODEL_FILES or file.stem in ("vocab", "merges"))
+    )
 
 
 def flatten(value: Any, key: str = "") -> dict[str, Any]:
-    """Settings by dotted key, with each data file replaced by a hash of its content. Unset ones are left out."""
+    """Settings by dotted key, with each data set replaced by a hash of its content."""
     if isinstance(value, DataSpec):
         return {key: f"sha256:{value.fingerprint()[-16:]}"}
     if isinstance(value, BaseModel | Mapping):
         parts = (flatten(part, f"{key}.{name}".lstrip(".")) for name, part in dict(value).items())
         return {name: part for flat in parts for name, part in flat.items()}
-    return {} if value is None else {key: json.loads(json.dumps(value, default=str))}
+    return {key: value if isinstance(value, str) else json.loads(json.dumps(value, default=_plain))}
+
+
+def _plain(value: Any) -> Any:
+    """Nothing that differs between processes, as the order of a set and the address of an object do."""
+    if isinstance(value, set | frozenset):
+        return sorted(map(str, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else type(value).__name__
 
 
 def paths_in(value: Any) -> Iterator[Path]:
@@ -57,5 +80,5 @@ def paths_in(value: Any) -> Iterator[Path]:
     elif isinstance(value, str | Path):
         name = str(value)
         name = os.path.expanduser(name.rpartition(":")[0] if ".py:" in name else name)
-        if os.path.exists(name):
+        if name and os.path.exists(name):
             yield Path(name)

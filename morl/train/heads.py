@@ -9,15 +9,13 @@ from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from morl.data import Example
-from morl.pipeline.inputs import fitting
 from morl.policy import adapters
 from morl.policy.pretrained import open_pretrained
-from morl.recipe.schema import Recipe
 from morl.settings.training import Scorer
 from morl.train import processes
-from morl.train.engine import Engine
-from morl.train.folders import StageFolder
-from morl.train.supervised import Task, fit
+from morl.train.remarks import Remarks
+from morl.train.rows import encoded
+from morl.train.supervised import Task
 from rewards.checkpoint import window_of
 from rewards.neural.batching import pad
 
@@ -41,23 +39,24 @@ def ranking_losses(logits: Tensor, batch: Sequence[Item]) -> dict[str, Tensor]:
     return {"loss": -nn.functional.logsigmoid(stronger - weaker).sum(), "accuracy": (stronger > weaker).sum()}
 
 
-def train(
+def task(
     rows: Sequence[Example],
+    dev: Sequence[Example],
     labels: Sequence[str],
     scorer: Scorer,
-    stage: StageFolder,
-    recipe: Recipe,
-    save_more: Callable[[Path], None] = lambda _: None,
-) -> None:
+    remarks: Remarks,
+    save_more: Callable[[Path], None],
+) -> tuple[nn.Module, Task[Item]]:
     """With `labels`, a classifier of the rows' `label`. With none, a ranker of each source and then its references."""
     numbers = {label: number for number, label in enumerate(labels or ["strength"])}
     model, tokenizer = _open(scorer, numbers)
     window = window_of(model.config, tokenizer, model)
 
-    def item(row: Example) -> Item:
+    def encode(row: Example) -> list[Item | None]:
         texts = [row.source] if labels else [row.source, *row.references]
         ids = tokenizer(texts, split_special_tokens=True, verbose=False).input_ids
-        return Item(ids, numbers[str(row.columns["label"]).strip()] if labels else 0)
+        label = numbers[str(row.columns["label"]).strip()] if labels else 0
+        return [Item(ids, label) if max(map(len, ids)) <= window else None]
 
     def losses(module: nn.Module, batch: list[Item]) -> dict[str, Tensor]:
         ids, mask = pad([text for item in batch for text in item.texts], tokenizer.pad_token_id, processes.device())
@@ -69,15 +68,16 @@ def train(
         tokenizer.save_pretrained(target)
         save_more(target)
 
-    items = fitting(((row, item(row)) for row in rows), lambda item: max(map(len, item.texts)) <= window, window)
-    task = Task[Item](
+    items, checked = ([item for _, item in encoded(some, encode, window, remarks)] for some in (rows, dev))
+    return model, Task[Item](
+        [(items, scorer.epochs)],
+        checked,
         losses,
         targets=lambda item: max(len(item.texts) * (len(item.texts) - 1) // 2, 1),
         size=lambda item: len(item.texts) * max(map(len, item.texts)),
         padded=True,
         save=save,
     )
-    fit(Engine(model, scorer, recipe.runtime), task, [(items, scorer.epochs)], scorer, stage, recipe)
 
 
 def _open(scorer: Scorer, numbers: dict[str, int]) -> tuple[Any, Any]:

@@ -1,101 +1,132 @@
 """The small models that a reward needs: classifiers, rankers, language models of a style, and channels."""
 
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Protocol
 
-from transformers import AutoConfig
-
-import rewards
 from morl import data
-from morl.data import Example
+from morl.data import DataSpec, Example
 from morl.errors import MorlError
-from morl.methods import writing
-from morl.pipeline.inputs import fitting
 from morl.policy import Policy
 from morl.policy.codec import Pair
-from morl.policy.pretrained import open_pretrained
-from morl.recipe.schema import Recipe
-from morl.settings.terms import MetricSpec
-from morl.settings.training import Scorer
-from morl.storage.fingerprints import fingerprint, flatten
-from morl.storage.writing import write_rows
-from morl.train import heads, processes
-from morl.train.cache import cached
-from morl.train.engine import reseed
+from morl.policy.pretrained import check_model
+from morl.policy.source import PolicySource
+from morl.settings.training import Runtime, Scorer
+from morl.storage.fingerprints import fingerprint, paths_in
+from morl.train import heads
+from morl.train.engine import Engine, reseed
 from morl.train.folders import StageFolder
-from morl.train.learning import Lesson, imitate
+from morl.train.imitation import WeightedPair, imitation
+from morl.train.remarks import Remarks
+from morl.train.rows import encoded, holdout_share, train_and_dev
+from morl.train.supervised import fit
 from rewards.errors import suggest
 
 
-def path(recipe: Recipe, name: str) -> Path:
-    return recipe.output_dir / "scorers" / name
+class ListWriter(Protocol):
+    """Has a model write a ranker's lists from plain texts."""
+
+    def check(self) -> None: ...
+
+    def identity(self) -> Mapping[str, Any]: ...
+
+    def __call__(self, texts: Sequence[Example]) -> tuple[list[Example], Callable[[Path], None]]:
+        """The lists, and what saves them with the ranker."""
 
 
-def folder(recipe: Recipe, name: str) -> StageFolder:
-    scorer = recipe.scorers[name]
-    settings = dict(scorer) | {"model": fingerprint(scorer.model), "seed": None}
-    settings["lists"] = scorer.lists and writing.identity(scorer.lists)
-    return StageFolder(path(recipe, name), {"seed": recipe.seeded(scorer).seed, f"scorers.{name}": settings})
+@dataclass
+class ScorerJob:
+    settings: Scorer
+    runtime: Runtime
+    output_dir: Path
+    lists: ListWriter | None = None
 
+    def check(self) -> None:
+        kind, model, _, dev = self.settings.kind, self.settings.model, self._rows, self._dev
+        if kind == "classifier" and len(self.labels) < 2:
+            raise MorlError(f"a classifier needs two labels or more, and its data has only {self.labels}")
+        for label in set(map(_label, dev)) - set(self.labels) if kind == "classifier" else ():
+            require_label("dev", label, self.labels)
+        if self.lists:
+            self.lists.check()
+        if kind in ("classifier", "ranker"):
+            return check_model(model, "classifier")
+        if PolicySource(model).check().seq2seq != (kind == "channel"):
+            family = "an encoder-decoder" if kind == "channel" else "decoder-only"
+            raise MorlError(f"a {kind.replace('_', ' ')} must be {family}, and {model} is not")
 
-def behind(recipe: Recipe, metric: rewards.Metric) -> list[str]:
-    """The scorers of this recipe that a metric runs on."""
-    models = {Path(model).resolve() for model in (metric.model, *metric.other_models) if model}
-    return [name for name in recipe.scorers if path(recipe, name).resolve() in models]
+    def inputs(self) -> Iterable[Path]:
+        return paths_in(self.settings)
 
+    def folder(self) -> StageFolder:
+        settings = dict(self.settings) | {"model": fingerprint(self.settings.model), "seed": None}
+        settings["lists"] = self.lists and self.lists.identity()
+        return StageFolder(self.output_dir, {"seed": self.runtime.seed, "scorer": settings}, self.inputs())
 
-def check(recipe: Recipe, name: str) -> None:
-    scorer = recipe.scorers[name]
-    _read(name, scorer)
-    if scorer.lists:
-        writing.check(scorer.lists)
-    config = open_pretrained(AutoConfig, scorer.model)
-    if scorer.kind == "language_model" and config.is_encoder_decoder:
-        raise MorlError(f"scorers.{name}.model: a language model must be decoder-only, and {scorer.model} is not")
-    if scorer.kind == "channel" and not config.is_encoder_decoder:
-        raise MorlError(f"scorers.{name}.model: a channel must be an encoder-decoder, and {scorer.model} is not")
-
-
-def check_metric(recipe: Recipe, setting: str, spec: MetricSpec) -> None:
-    """Check a metric, whose model may be a scorer that is yet to be trained."""
-    metric = spec.load()
-    if not (names := behind(recipe, metric)):
-        return metric.check()
-    name = names[0]
-    label = (spec.model_extra or {}).get("label")
-    if recipe.scorers[name].kind == "classifier" and label is not None:
-        _require_label(f"{setting}.label", str(label), _labels(_read(name, recipe.scorers[name])))
-
-
-def run(recipe: Recipe, name: str, overwrite: bool = False) -> None:
-    scorer, stage = recipe.scorers[name], folder(recipe, name)
-    if processes.on_main(lambda: stage.claim(overwrite)):
-        recipe = recipe.seeded(scorer)
-        reseed(recipe.seed)
-        rows = _read(name, scorer)
-        if scorer.kind == "classifier":
-            heads.train(rows, _labels(rows), scorer, stage, recipe)
+    def train(self, folder: StageFolder) -> None:
+        settings, remarks = self.settings, Remarks()
+        reseed(self.runtime.seed)
+        rows, save = self.lists(self._rows) if self.lists else (self._rows, lambda _: None)
+        rows, dev = train_and_dev(rows, self._dev, holdout_share(folder, settings.holdout), remarks)
+        task: Any
+        if settings.kind in ("classifier", "ranker"):
+            labels = self.labels if settings.kind == "classifier" else []
+            model, task = heads.task(rows, dev, labels, settings, remarks, save)
+            engine = Engine(model, settings, self.runtime)
         else:
-            train = {"ranker": _train_ranker, "language_model": _train_language_model, "channel": _train_channel}
-            train[scorer.kind](rows, scorer, stage, recipe)
+            # `bartscore` gives a channel the bare text.
+            policy = Policy.load(settings.model, *(("{source}", "") if settings.kind == "channel" else ()))
+            policy.choose_trainable(settings, settings.lora)
+            items, checked = (self._pairs(policy, some, remarks) for some in (rows, dev))
+            engine = Engine(policy.network, settings, self.runtime)
+            task = imitation(policy, engine, [(items, settings.epochs)], checked)
+        fit(engine, task, settings, folder, self.runtime, remarks)
 
+    @property
+    def labels(self) -> list[str]:
+        return sorted(set(map(_label, self._rows)))
 
-def _read(name: str, scorer: Scorer) -> list[Example]:
-    if scorer.kind == "ranker" and scorer.data and not scorer.lists:
-        return data.read_ranked(scorer.data)
-    if scorer.kind == "channel" and scorer.data:
-        return data.read(scorer.data, pairs=True)
-    if scorer.data:
-        rows = data.read(scorer.data, needs=["label"] if scorer.kind == "classifier" or scorer.label else [])
-    else:
-        classes = (scorer.classes or {}).items()
-        rows = [replace(row, columns={"label": label}) for label, texts in classes for row in data.read(texts)]
-    if scorer.label is not None:
-        _require_label(f"scorers.{name}.label", scorer.label, _labels(rows))
-        return [row for row in rows if _label(row) == scorer.label]
-    if scorer.kind == "classifier" and len(_labels(rows)) < 2:
-        raise MorlError(f"scorers.{name}: a classifier needs two labels or more, and its data has only {_labels(rows)}")
-    return rows
+    @cached_property
+    def _rows(self) -> list[Example]:
+        if self.settings.data:
+            return self._read(self.settings.data)
+        classes = (self.settings.classes or {}).items()
+        rows = [replace(row, columns={"label": name}) for name, spec in classes for row in data.read(spec, texts=True)]
+        return self._of_the_label(rows)
+
+    @cached_property
+    def _dev(self) -> list[Example]:
+        return self._read(self.settings.dev) if self.settings.dev else []
+
+    def _read(self, spec: DataSpec) -> list[Example]:
+        kind = self.settings.kind
+        if kind == "ranker" and not self.lists:
+            return data.read_ranked(spec)
+        if kind == "channel":
+            return data.read(spec, pairs=True)
+        needs = ["label"] if kind == "classifier" or self.settings.label else []
+        return self._of_the_label(data.read(spec, needs=needs, texts=True))
+
+    def _of_the_label(self, rows: list[Example]) -> list[Example]:
+        if (label := self.settings.label) is None:
+            return rows
+        require_label("label", label, sorted(set(map(_label, rows))))
+        return [row for row in rows if _label(row) == label]
+
+    def _pairs(self, policy: Policy, rows: Sequence[Example], remarks: Remarks) -> list[WeightedPair]:
+        """A language model writes each text from nothing, and a channel writes each source from its references."""
+        codec = policy.codec
+
+        def encode(row: Example) -> list[Pair | None]:
+            if self.settings.kind == "channel":
+                pairs = [Pair(codec.prompt(Example(text)), codec.completion(row.source)) for text in row.references]
+            else:
+                pairs = [Pair((codec.bos,), codec.plain(row.source))]
+            return [pair if len(pair.completion) <= codec.room(pair.prompt) else None for pair in pairs]
+
+        return [WeightedPair(pair) for _, pair in encoded(rows, encode, codec.window, remarks)]
 
 
 def _label(row: Example) -> str:
@@ -104,50 +135,6 @@ def _label(row: Example) -> str:
     return label
 
 
-def _labels(rows: list[Example]) -> list[str]:
-    return sorted(set(map(_label, rows)))
-
-
-def _require_label(setting: str, label: str, labels: list[str]) -> None:
+def require_label(setting: str, label: str, labels: list[str]) -> None:
     if label not in labels:
         raise MorlError(f"{setting}: {label!r} is not among the data's labels, {labels}.{suggest(label, labels)}")
-
-
-def _train_language_model(rows: list[Example], scorer: Scorer, stage: StageFolder, recipe: Recipe) -> None:
-    policy = Policy.load(scorer.model)
-    policy.choose_trainable(scorer, scorer.lora)
-    codec = policy.codec
-    texts = ((row, Pair((codec.bos,), codec.plain(row.source))) for row in rows if row.source)
-    pairs = fitting(texts, lambda pair: pair.size <= codec.window, codec.window)
-    imitate(policy, [([Lesson(pair) for pair in pairs], scorer.epochs)], scorer, stage, recipe)
-
-
-def _train_channel(rows: list[Example], scorer: Scorer, stage: StageFolder, recipe: Recipe) -> None:
-    policy = Policy.load(scorer.model, "{source}", "")  # `bartscore` gives it the bare text.
-    policy.choose_trainable(scorer, scorer.lora)
-    codec = policy.codec
-    backwards = (
-        (row, Pair(codec.prompt(Example(text)), codec.completion(row.source)))
-        for row in rows
-        for text in row.references
-    )
-    pairs = fitting(backwards, lambda pair: len(pair.completion) <= codec.room(pair.prompt), codec.window)
-    imitate(policy, [([Lesson(pair) for pair in pairs], scorer.epochs)], scorer, stage, recipe)
-
-
-def _train_ranker(rows: list[Example], scorer: Scorer, stage: StageFolder, recipe: Recipe) -> None:
-    if not scorer.lists:
-        return heads.train(rows, [], scorer, stage, recipe)
-    # Kept, so that a stopped run resumes on the same lists.
-    settings, cache = scorer.lists, recipe.output_dir / "cache"
-    key = flatten({"data": scorer.data, "lists": writing.identity(settings)})
-    lists, summary = cached(cache, key, lambda: list(writing.graded_lists(settings, rows, cache)))
-
-    def save(target: Path) -> None:
-        write_rows(target / "lists.jsonl", ({"ranked": texts} for texts in lists))
-        (target / "lists.md").write_text(f"{summary}\n", encoding="utf-8")
-
-    ranked = [
-        Example(first, tuple(rest), origin=f"model-written list {n}") for n, (first, *rest) in enumerate(lists, 1)
-    ]
-    heads.train(ranked, [], scorer, stage, recipe, save)

@@ -8,7 +8,7 @@ import pytest
 import rewards
 from morl.data import Example
 from morl.errors import MorlError
-from morl.methods import augmenting
+from morl.methods import augmentation
 from morl.methods.ranking import Rewriter, paper_reward
 from morl.pipeline import stages as pipeline
 from morl.policy import Policy
@@ -48,10 +48,10 @@ def test_the_best_candidate_is_kept_and_the_first_is_the_plain_rewrite(tiny, met
     reward = rewards.Reward({"long": lambda completions: list(map(len, completions))})
     first, blank, last = Rewriter(policy, decoding, reward=reward, count=4).attempt(rows)
     assert blank == (" ", True, [])
-    for choice, plain in zip([first, last], policy.rewrite(rows[::2], decoding), strict=True):
+    for choice, plain in zip([first, last], policy.attempt(rows[::2], decoding), strict=True):
         outputs = [candidate["output"] for candidate in choice.candidates]
         assert len(set(outputs)) > 1
-        assert (outputs[0], choice.text) == (plain, max(outputs, key=len))
+        assert (outputs[0], choice.text) == (plain.text, max(outputs, key=len))
 
 
 def test_evaluation_shows_a_trained_policy_beside_its_best_of_k(tiny, tmp_path):
@@ -65,10 +65,10 @@ def test_evaluation_shows_a_trained_policy_beside_its_best_of_k(tiny, tmp_path):
 def test_each_operation_adds_seeded_pairs_of_its_own(tiny):
     operations = ["spelling", "insert", "substitute", "swap", "delete", "split", "learner"]
     settings = {"masked_model": tiny("masked"), "probability": 1}
-    apart = {name: augmenting.augmented(PAIRS, Augment(operations=[name], **settings), 0) for name in operations}
-    together = augmenting.augmented(PAIRS, Augment(operations=operations, **settings), 0)
+    apart = {name: augmentation.augmented(PAIRS, Augment(operations=[name], **settings), 0) for name in operations}
+    together = augmentation.augmented(PAIRS, Augment(operations=operations, **settings), 0)
     assert together == [pair for pairs in apart.values() for pair in pairs]
-    assert together != augmenting.augmented(PAIRS, Augment(operations=operations, **settings), 1)
+    assert together != augmentation.augmented(PAIRS, Augment(operations=operations, **settings), 1)
     assert all(len(pairs) > len(PAIRS) / 2 for pairs in apart.values())
     assert all(pair.references == ("x",) and pair not in PAIRS for pair in together)
     originals = [pair.source.split() for pair in PAIRS]
@@ -82,7 +82,7 @@ def test_back_translation_goes_there_and_back(tiny, tmp_path):
     train = jobs.write_rows(tmp_path / "a.jsonl", rows)
     pipeline.run(jobs.recipe(tmp_path, tiny("llama"), data={"train": train}, sft={"epochs": 60, "learning_rate": 1e-2}))
     settings = Augment(operations=["back_translation"], probability=1, translators=[str(tmp_path / "run/sft")] * 2)
-    assert augmenting.augmented([Example("we test", ("x",))], settings, 0) == [Example("this method", ("x",))]
+    assert augmentation.augmented([Example("we test", ("x",))], settings, 0) == [Example("this method", ("x",))]
 
 
 @pytest.mark.parametrize(
@@ -162,20 +162,3 @@ def test_self_training_keeps_the_best_pairs_in_each_round_and_ppo_follows(tiny, 
     before = (tmp_path / "run/ppo/model.safetensors").stat().st_mtime_ns
     pipeline.run(recipe)
     assert (tmp_path / "run/ppo/model.safetensors").stat().st_mtime_ns == before
-
-
-def test_a_round_in_the_second_format_is_kept_with_the_fluency_that_it_had(tiny, tmp_path):
-    def recipe(**rerank):
-        sections = {
-            "sft": {"epochs": 15, "learning_rate": 1e-2},
-            "self_training": {"data": str(tmp_path / "dev.jsonl")},
-        }
-        return jobs.recipe(tmp_path, tiny("llama"), reward="brevity", rerank=rerank, **sections)
-
-    pipeline.run(recipe(fluency=True))
-    record = recipe().round_folder(1) / "stage.json"
-    with pytest.raises(MorlError, match="fluency was True"):
-        pipeline.run(recipe())
-    record.write_text(old := json.dumps(json.loads(record.read_text()) | {"version": 2}))
-    pipeline.run(recipe())
-    assert (record.read_text(), pipeline.resolved(recipe()).rerank.fluency) == (old, True)

@@ -1,28 +1,16 @@
 """Limits, the watch and the choice of a policy, in whole PPO runs."""
 
 import json
-import shutil
 
 import pytest
 
-from morl.errors import MorlError
 from morl.pipeline import score
 from morl.pipeline import stages as pipeline
 from morl.policy import Policy
-from morl.recipe.reading import load_recipe
 from morl.settings.training import SFT
 from tests import jobs
 
 FAST = {"batch_size": 16, "group_size": 4, "learning_rate": 3e-3, "temperature": 1.0, "kl_coef": 0.001}
-
-
-@pytest.fixture(scope="module")
-def copier(tiny, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("copier")
-    rows = [{"source": text, "target": text} for text in jobs.sentences(600)]
-    sft = {"epochs": 12, "learning_rate": 1e-2, "batch_size": 64}
-    pipeline.run(jobs.recipe(folder, tiny("llama"), data={"train": jobs.write_rows(folder / "a.jsonl", rows)}, sft=sft))
-    return str(folder / "run/sft")
 
 
 def recipe(folder, model, terms, **ppo):
@@ -83,7 +71,7 @@ def test_the_watch_stops_a_gamed_run_with_an_earlier_policy_and_can_be_overruled
     assert "repetition went from" in summary
     assert "\n    + " in summary
     state = json.loads(next((tmp_path / "run/ppo/checkpoints").glob("step-*/state.json")).read_text())["state"]
-    assert state["best_step"] <= len(rows) - 10
+    assert state["best"]["step"] <= len(rows) - 10
     pipeline.run(recipe(tmp_path, copier, terms, steps=80, watch=True))
     assert jobs.log(tmp_path / "run/ppo") == rows
     pipeline.run(recipe(tmp_path, copier, terms, steps=len(rows) + 1, watch=False))
@@ -113,43 +101,3 @@ def test_score_gives_relative_limits_the_numbers_that_ppo_does(copier, tmp_path)
     run = run.model_copy(update={"sft": SFT()})  # Which need not be trained for this.
     score.run(run, jobs.write_rows(tmp_path / "in.jsonl", [{"source": "a b", "output": "a b"}]), tmp_path / "out.jsonl")
     assert json.loads((tmp_path / "out.jsonl").read_text())["total"] == -1
-
-
-# The settings that the first format of stage.json has for `ppo`, when the recipe is the one below.
-VERSION_1 = {
-    "learning_rate": 0.001, "weight_decay": 0.0, "max_grad_norm": 1.0, "freeze_embeddings": True, "batch_size": 8,
-    "group_size": 1, "epochs": 1, "temperature": 0.8, "max_new_tokens": 6, "cutoff_penalty": 1.0, "kl_coef": 0.03,
-    "kl_horizon": 10000, "clip_range": 0.2, "value_clip_range": 0.2, "value_coef": 0.1, "gamma": 1.0,
-    "gae_lambda": 0.95, "whiten": True, "eval_every": 10,
-}  # fmt: skip
-
-
-def test_a_run_in_the_first_format_is_kept_and_goes_on_as_it_began(tiny, tmp_path):
-    def run(name, **ppo):
-        terms, data = {"cap": {"metric": "chrf", "at_least": 50}}, {"dev": str(tmp_path / "dev.jsonl")}
-        settings = jobs.settings(tmp_path, tiny("bart"), terms=terms, data=data, output_dir=tmp_path / name)
-        settings["ppo"] = {"batch_size": 8, "max_new_tokens": 6, "learning_rate": 1e-3} | ppo
-        pipeline.run(jobs.Recipe.model_validate(settings))
-        return tmp_path / name / "ppo"
-
-    whole, old = (
-        run(name, steps=steps, group_size=1, limit_rate=0, momentum=0.9) for name, steps in [("whole", 4), ("old", 2)]
-    )
-    settings = json.loads((old / "stage.json").read_text())["settings"]
-    settings = {key: value for key, value in settings.items() if not key.startswith("ppo.")}
-    assert settings["reward.cap.weight"] == 1
-    settings |= {f"ppo.{key}": value for key, value in VERSION_1.items()}
-    (old / "stage.json").write_text(json.dumps({"version": 1, "finished": 2, "settings": settings}))
-    saved = json.loads((old / "checkpoints/step-2/state.json").read_text())
-    saved["state"] = {key: saved["state"][key] for key in ("kl_coef", "best_reward", "best_step")}
-    (old / "checkpoints/step-2/state.json").write_text(json.dumps(saved))
-
-    before = jobs.log(old)
-    assert jobs.log(run("old", steps=2)) == before
-    run("old", steps=3)
-    assert jobs.log(run("old", steps=4))[-1] == jobs.log(whole)[-1]
-    pipeline.run(load_recipe(tmp_path / "old/resolved.yaml"), ["ppo"])
-    with pytest.raises(MorlError, match="group_size was 1 and is now 4"):
-        run("old", steps=5, group_size=4)
-    shutil.rmtree(old)
-    assert "multipliers/cap" in jobs.log(run("old", steps=1))[0]

@@ -2,16 +2,22 @@ import numpy as np
 import pytest
 
 import rewards
-from morl.ppo.calibration import calibrated, spread
-from morl.ppo.limits import LEAST, MOST, Multipliers, gap
-from morl.recipe.schema import Recipe
+from morl.policy.codec import Pair
+from morl.policy.decoding import Completion
+from morl.ppo.calibration import spread
+from morl.ppo.constraints import LEAST, MOST, Constraints, gap
+from morl.ppo.rollouts import Rollout
+from morl.ppo.state import Calibration
 from morl.settings.terms import TermSpec
 
 
 def multipliers(**limit):
-    terms = {"goal": {"metric": "bleu", "weight": 2}, "limit": {"metric": "chrf", **limit}}
-    recipe = Recipe.model_validate({"reward": terms})
-    return Multipliers(recipe, recipe.load_reward(), {"goal": 3.0, "limit": 10.0}, {})
+    reward = rewards.Reward({"goal": {"metric": "bleu", "weight": 2}, "limit": {"metric": "chrf", **limit}})
+    return Constraints(reward, Calibration(spreads={"goal": 3.0, "limit": 10.0}), 0.05, {})
+
+
+def rollouts(values, text="a"):
+    return [Rollout("a", text, Pair((), ()), Completion(), {"limit": float(value)}) for value in values]
 
 
 def test_a_limit_is_met_by_the_mean_or_where_no_row_can_do_better_by_nearly_all_rows():
@@ -24,16 +30,16 @@ def test_a_limit_is_met_by_the_mean_or_where_no_row_can_do_better_by_nearly_all_
 
 
 def test_a_limit_with_no_weight_starts_at_a_price_that_suits_its_units():
-    assert multipliers(at_least=50).controls["limit"]["start"] == pytest.approx(0.5 * 2 * 3 / 10)
-    assert multipliers(at_least=50, weight=7).controls["limit"]["start"] == 1
+    assert multipliers(at_least=50).first()["limit"] == pytest.approx(0.5 * 2 * 3 / 10)
+    assert multipliers(at_least=50, weight=7).first()["limit"] == 1
 
 
 @pytest.mark.parametrize(("values", "end"), [([20.0, 30.0], MOST), ([80.0, 90.0], LEAST)])
 def test_a_multiplier_rises_while_its_limit_is_broken_and_falls_while_it_is_met(values, end):
     limits, path = multipliers(at_least=50, weight=1), []
     for _ in range(100):
-        limits.follow({"limit": values})
-        path.append(limits.priced().terms["limit"].weight)
+        limits.follow_samples(rollouts(values))
+        path.append(limits.current()["limit"])
     assert path == sorted(path, reverse=end < 1)
     assert path[-1] == pytest.approx(end)
 
@@ -42,9 +48,9 @@ def test_it_settles_where_greedy_outputs_meet_the_limit_though_samples_never_do(
     limits, random, level = multipliers(at_least=50, weight=1), np.random.default_rng(0), 40.0
     for step in range(1, 300):
         level += 0.1 * (30 + 15 * np.log1p(limits.current()["limit"]) - level)
-        limits.follow({"limit": random.normal(level - 8, 10, 32)})
+        limits.follow_samples(rollouts(random.normal(level - 8, 10, 32)))
         if step % 10 == 0:
-            limits.correct({"limit": random.normal(level, 10, 400)})
+            limits.follow_greedy(rollouts(random.normal(level, 10, 400)))
     assert 50 < level < 55
 
 
@@ -55,11 +61,16 @@ def test_spread_leaves_out_differences_between_prompts_and_has_a_floor():
 
 
 def test_units_divide_weights_only_when_asked():
-    calibration = {"anchors": {}, "spreads": {"goal": 4.0}}
-    terms = {"goal": {"metric": "chrf", "weight": 2}}
     for units, weight in [("published", 2), ("spread", 0.5)]:
-        recipe = Recipe.model_validate({"reward": terms, "reward_units": units})
-        assert calibrated(recipe, calibration).terms["goal"].weight == weight
+        assert rewards.Reward({"goal": ("chrf", 2)}, units).calibrated({}, {"goal": 4.0}).terms["goal"].weight == weight
+
+
+def test_blank_outputs_do_not_move_a_multiplier():
+    with_blanks, without = multipliers(at_least=50), multipliers(at_least=50)
+    with_blanks.follow_samples(rollouts([60, 70]) + rollouts([0, 0], text=""))
+    with_blanks.follow_samples(rollouts([0], text=""))
+    without.follow_samples(rollouts([60, 70]))
+    assert with_blanks.current() == without.current()
 
 
 @pytest.mark.parametrize(

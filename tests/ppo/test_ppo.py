@@ -11,10 +11,11 @@ from morl.pipeline import stages as pipeline
 from morl.policy import Policy
 from morl.policy.codec import Pair
 from morl.policy.decoding import Completion
+from morl.ppo.advantages import estimate_advantages
 from morl.ppo.rollouts import Rollout, penalised_scores
-from morl.ppo.update import estimate
+from morl.ppo.state import PPOState
 from morl.settings.training import PPO
-from rewards import RewardError
+from rewards import Reward, RewardError
 from tests import jobs
 from tests.tiny import FAMILIES
 
@@ -29,9 +30,9 @@ def mean(rows, name):
     return fmean(row[name] for row in rows)
 
 
-def rollout(text="x", total=0.0, finished=True, logprobs=(-1.0,), values=(0.0,), reference=(-1.0,)):
+def rollout(text="x", total=0.0, finished=True, logprobs=(-1.0,), values=(0.0,)):
     completion = Completion([7] * len(logprobs), list(logprobs), list(values), finished)
-    return Rollout("x", text, Pair((5,), tuple(completion.tokens)), completion, total, {}, list(reference))
+    return Rollout("x", text, Pair((5,), tuple(completion.tokens)), completion, {"mine": total})
 
 
 @pytest.mark.parametrize("group_size", [1, 4])
@@ -53,16 +54,18 @@ def test_the_reward_rises(tiny, tmp_path, family, group_size):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("family", ["bart", "llama"])
 def test_the_fast_path_learns_as_the_plain_one_does(tiny, tmp_path, monkeypatch, family, seed):
-    ppo = {"steps": 8, "batch_size": 16, "group_size": 4, "learning_rate": 3e-3, "freeze_embeddings": False}
+    ppo = {"steps": 4, "batch_size": 16, "group_size": 4, "learning_rate": 3e-3, "freeze_embeddings": False}
     fast = train(tmp_path, tiny(family), ppo=ppo, seed=seed)
     monkeypatch.setattr("morl.policy.network.RAGGED", set())
     plain = train(tmp_path, tiny(family), ppo=ppo, seed=seed, output_dir=tmp_path / "plain")
-    assert [row["reward"] for row in fast] == pytest.approx([row["reward"] for row in plain], abs=0.06)
+    assert [row["samples"] for row in fast] == [row["samples"] for row in plain]
+    for name in ("reward", "kl", "grad_norm"):
+        assert [row[name] for row in fast] == pytest.approx([row[name] for row in plain], rel=1e-3, abs=1e-4)
 
 
-@pytest.mark.parametrize(("batch", "group"), [(32, 4), (6, 3), (2, 2), (7, 1)])
-def test_the_usual_group_fits_any_batch(batch, group):
-    assert PPO(batch_size=batch).group_size == group
+@pytest.mark.parametrize(("batch", "group"), [(32, 4), (6, 3), (2, 2), (7, 7), (25, 5)])
+def test_the_usual_group_fits_any_batch_and_keeps_the_baseline(batch, group):
+    assert (PPO(batch_size=batch).group_size, PPO(batch_size=batch).value_head) == (group, False)
 
 
 def test_a_larger_kl_coefficient_gives_a_smaller_kl(tiny, tmp_path):
@@ -85,10 +88,11 @@ def test_the_first_kl_is_zero_and_every_first_ratio_is_one(tiny, tmp_path, famil
 
 def test_returns_match_a_calculation():
     rollouts = [
-        rollout(logprobs=[-1.0, -2.0], reference=[-1.5, -1.0], values=[0.5, 0.25]),
-        rollout(logprobs=[-1.0], reference=[-3.0], values=[-0.5]),
+        rollout(logprobs=[-1.0, -2.0], values=[0.5, 0.25]),
+        rollout(logprobs=[-1.0], values=[-0.5]),
     ]
-    batch, logged = estimate(rollouts, [3.0, 1.0], 0.1, PPO(group_size=1, gae_lambda=1, whiten=False))
+    settings, reference = PPO(baseline="value", gae_lambda=1, whiten=False), [[-1.5, -1.0], [-3.0]]
+    batch, logged = estimate_advantages(rollouts, [3.0, 1.0], reference, settings, PPOState(kl_coef=0.1))
     # Centred scores are 1 and -1; KL costs 0.05 and -0.1, then 0.2.
     torch.testing.assert_close(batch[0].targets, torch.tensor([[-1, 0.5, 0.55, 1.05], [-2, 0.25, 0.85, 1.1]]))
     torch.testing.assert_close(batch[1].targets, torch.tensor([[-1, -0.5, -0.7, -1.2]]))
@@ -97,7 +101,7 @@ def test_returns_match_a_calculation():
 
 def test_cut_off_samples_pay_and_empty_ones_come_last():
     rollouts = [rollout(total=2), rollout(total=2, finished=False), rollout("", total=9), rollout("", total=-1e6)]
-    assert penalised_scores(rollouts, 0.5) == [2, 1.5, 1, 1]
+    assert penalised_scores(rollouts, Reward({"mine": "chrf"}), 0.5) == [2, 1.5, 1, 1]
 
 
 def test_cut_off_samples_are_counted(tiny, tmp_path):
@@ -121,7 +125,7 @@ def test_a_batch_of_empty_outputs_trains_on(tiny, tmp_path):
 def test_a_missing_score_names_its_metric_and_row_and_trains_nothing(tiny, tmp_path):
     with pytest.raises((RewardError, MorlError), match=r"mine: row 2"):
         train(tmp_path, tiny("bart"), reward="none_for_one", ppo={})
-    assert jobs.log(tmp_path / "run/ppo") == []
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_missing_column_fails_before_any_training(tiny, tmp_path):
@@ -155,8 +159,8 @@ def test_memory_settings_do_not_change_the_result(tiny, tmp_path, family):
 @pytest.mark.parametrize("family", ["bart", "llama"])
 def test_bf16_stays_near_fp32(tiny, tmp_path, family):
     rows = train(tmp_path, tiny(family), ppo={"steps": 2}, hardware={"precision": "bf16"})
-    assert abs(rows[0]["kl"]) < 0.05
-    assert rows[1]["approx_kl"] < 1e-3
+    assert abs(rows[0]["kl"]) < 0.02
+    assert all(row["approx_kl"] < 2e-5 and row["clip_fraction"] == 0 for row in rows)
     assert {weight.dtype for weight in jobs.weights(tmp_path / "run/ppo").values()} == {torch.float32}
 
 

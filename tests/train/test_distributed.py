@@ -110,7 +110,9 @@ def test_half_precision_and_a_config_of_ones_own(terse, tmp_path):
     assert jobs.statuses(jobs.spawn(jobs.run_all, recipe, longer, processes=2)) == [0, 0]
     rows = jobs.log(tmp_path / "run/ppo")
     assert len(rows) == 3
-    assert abs(rows[0]["kl"]) < 0.1
+    assert abs(rows[0]["kl"]) < 0.02
+    assert rows[0]["clip_fraction"] == 0
+    assert {weight.dtype for weight in jobs.weights(tmp_path / "run/ppo").values()} == {torch.float32}
     assert "ZeRO-3" in (tmp_path / "run/ppo/checkpoints/step-3/state.json").read_text()
     assert jobs.weights(tmp_path / "run/ppo").keys() == jobs.weights(Path(terse["bart"])).keys()
 

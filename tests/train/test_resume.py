@@ -16,24 +16,20 @@ from rewards import RewardError
 from tests import jobs
 
 PPO = {"steps": 12, "save_every": 2, "eval_every": 3, "kl_target": 0.1, "kl_horizon": 50, "minibatch_size": 4}
+# The shipped defaults, which the quick settings of other tests turn off.
+PPO |= {"group_size": 4, "audit": True, "watch": True, "holdout": None, "learning_rate": 1e-4}
 
 
 def twins(folder, model, **sections):
     """The same recipe for a run that will be broken, and for one that has run unbroken."""
     sections["data"] = {"dev": str(folder / "dev.jsonl")}
+    sections["terms"] = {"near": {"metric": "chrf", "at_least": "sft + 1"}}
     broken, whole = (jobs.recipe(folder, model, output_dir=folder / name, **sections) for name in ("run", "whole"))
     return broken, whole
 
 
 def logged(stage):
     return (stage / "log.jsonl").read_bytes().count(b"\n") if (stage / "log.jsonl").exists() else 0
-
-
-def wait_until(condition, workers):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline and all(worker.is_alive() for worker in workers)
-        time.sleep(0.0005)
 
 
 def kill_repeatedly(recipe, stage, kills):
@@ -43,11 +39,11 @@ def kill_repeatedly(recipe, stage, kills):
     for kill in range(kills):
         goal = logged(stage) + rng.randint(1, 2)
         workers = jobs.spawn(jobs.run_all, recipe)
-        wait_until(lambda: logged(stage) >= goal, workers)  # noqa: B023
+        jobs.wait_until(lambda: logged(stage) >= goal, workers)  # noqa: B023
         if kill % 2:
             time.sleep(rng.uniform(0, 0.04))
         else:
-            wait_until(saving, workers)
+            jobs.wait_until(saving, workers)
         for worker in workers:
             worker.kill()
         assert jobs.statuses(workers) == [-signal.SIGKILL]
@@ -64,13 +60,18 @@ def test_a_run_killed_again_and_again_equals_an_unbroken_one(tiny, tmp_path, sta
     assert kill_repeatedly(broken, tmp_path / "run" / stage, kills) > 0
     assert jobs.statuses(jobs.spawn(jobs.run_all, broken, whole)) == [0]
     assert jobs.same_run(tmp_path / "run" / stage, tmp_path / "whole" / stage)
+    assert (tmp_path / "run" / stage / "morl.json").read_text() == (
+        tmp_path / "whole" / stage / "morl.json"
+    ).read_text()
+    wanted = {"dev/loss"} if stage == "sft" else {"multipliers/near", "dev/watch/bleu"}
+    assert wanted <= jobs.log(tmp_path / "run" / stage)[-1].keys()
 
 
 def test_so_does_one_under_zero_2(tiny, tmp_path):
     pytest.importorskip("deepspeed")
     broken, whole = twins(tmp_path, tiny("opt"), ppo=PPO, deepspeed={"stage": 2})
     workers = jobs.spawn(jobs.run_all, broken, processes=2)
-    wait_until(lambda: logged(tmp_path / "run/ppo") >= 5, workers)
+    jobs.wait_until(lambda: logged(tmp_path / "run/ppo") >= 5, workers)
     for worker in workers:
         worker.kill()
     assert jobs.statuses(workers) == [-signal.SIGKILL] * 2
@@ -84,7 +85,7 @@ def test_so_does_one_under_zero_2(tiny, tmp_path):
 def test_a_signal_checkpoints_and_exits(tiny, tmp_path, number):
     broken, whole = twins(tmp_path, tiny("opt"), ppo=PPO | {"steps": 30, "save_every": 1000})
     (worker,) = workers = jobs.spawn(jobs.run_all, broken)
-    wait_until(lambda: logged(tmp_path / "run/ppo") >= 2, workers)
+    jobs.wait_until(lambda: logged(tmp_path / "run/ppo") >= 2, workers)
     os.kill(worker.pid, number)
     assert jobs.statuses(workers) == [128 + number]
     assert (tmp_path / f"run/ppo/checkpoints/step-{logged(tmp_path / 'run/ppo')}").is_dir()
@@ -109,7 +110,7 @@ def test_more_steps_continue_a_run_even_after_the_disk_was_full(tiny, tmp_path):
 
 
 def test_a_reward_that_raises_leaves_the_last_checkpoint(tiny, tmp_path, monkeypatch):
-    recipe = jobs.recipe(tmp_path, tiny("opt"), reward="fragile", ppo=PPO)
+    recipe = jobs.recipe(tmp_path, tiny("opt"), reward="fragile", ppo={"steps": 12, "save_every": 2})
     monkeypatch.setenv("FAIL_AT", "6")
     with pytest.raises(RewardError, match="the service is down"):
         pipeline.run(recipe)
@@ -152,7 +153,7 @@ def test_a_change_that_matters_is_named_and_refused(finished, tmp_path):
         ({"ppo": {"kl_coef": 0.5}}, r"ppo.kl_coef was 0.03 and is now 0.5.*--overwrite"),
         ({"ppo": {"steps": 2}}, "has run 3 steps"),
         ({"sft": {"epochs": 2}}, "sft.epochs was 1 and is now 2"),
-        ({"reward": "brevity"}, "reward.mine.metric"),
+        ({"reward": "brevity"}, r"reward\.mine"),
     ]:
         with pytest.raises(MorlError, match=message):
             pipeline.run(finished(**change), ["ppo"])
@@ -167,7 +168,7 @@ def test_a_stage_made_from_an_older_one_is_stale(finished, tmp_path):
     changed = finished(sft={"epochs": 2}, data={"test": str(tmp_path / "dev.jsonl")})
     pipeline.run(changed, ["sft"], overwrite=True)
     for wanted in ("ppo", "evaluate"):
-        with pytest.raises(MorlError, match="content of sft has changed"):
+        with pytest.raises(MorlError, match=r"content of policy\.model has changed"):
             pipeline.run(changed, [wanted])
     pipeline.run(changed, ["ppo"], overwrite=True)
     assert len(jobs.log(tmp_path / "run/ppo")) == 3

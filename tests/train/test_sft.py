@@ -144,6 +144,6 @@ def test_an_unknown_label_fails_before_its_scorer_is_trained(tiny, tmp_path):
     settings["reward"] = {
         "style": {"metric": "classifier", "model": str(tmp_path / "run/scorers/style"), "label": "forml"}
     }
-    with pytest.raises(MorlError, match=r"reward.style.label.*Did you mean 'formal'"):
+    with pytest.raises(MorlError, match=r"reward.style: label.*Did you mean 'formal'"):
         pipeline.run(jobs.Recipe.model_validate(settings))
     assert not (tmp_path / "run").exists()

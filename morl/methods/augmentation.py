@@ -1,7 +1,7 @@
 """More pairs from few: reversed, with their sources changed, or made from clean text."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
 
@@ -12,16 +12,33 @@ from morl.errors import MorlError
 from morl.policy import Policy
 from morl.policy.codec import Codec
 from morl.settings.methods import Augment, Operation
+from morl.settings.training import SFT
 from rewards import RewardError
 from rewards.checkpoint import Checkpoint
 from rewards.neural.batching import batches, pad
 
 _RULES = {"spelling": noise.spelling, "delete": noise.delete, "split": noise.split, "learner": noise.learner}
 LIKELIEST = 20
-FAULTS = 0.1
 
 
-def check(settings: Augment) -> None:
+@dataclass
+class Augmentation:
+    """What `sft.reverse` and `sft.augment` make of the training pairs."""
+
+    settings: SFT
+
+    def check(self) -> None:
+        if self.settings.augment:
+            _check(self.settings.augment)
+
+    def __call__(self, pairs: list[Example], synthetic: Sequence[Example], seed: int) -> list[Example]:
+        if columns := self.settings.reverse:
+            pairs, synthetic = ([*rows, *reversed_pairs(rows, columns)] for rows in (pairs, synthetic))
+        more = augmented(pairs, self.settings.augment, seed) if self.settings.augment else []
+        return [*pairs, *more, *synthetic]
+
+
+def _check(settings: Augment) -> None:
     """Name any operation whose model or dictionary is missing."""
     for operation in settings.operations:
         try:
@@ -43,14 +60,6 @@ def reversed_pairs(pairs: Sequence[Example], columns: Sequence[str]) -> list[Exa
         Example(text, (pair.source,), {**pair.columns, one: pair.columns[other], other: pair.columns[one]}, pair.origin)
         for pair in pairs
         for text in pair.references
-    ]
-
-
-def noised_pairs(texts: Sequence[Example], seed: int) -> list[Example]:
-    """Pairs whose targets are clean texts, and whose sources have a learner's faults."""
-    sources = (noise.changed(t.source, noise.learner, FAULTS, Random(f"{seed} {row}")) for row, t in enumerate(texts))
-    return [
-        replace(text, source=source, references=(text.source,)) for text, source in zip(texts, sources, strict=True)
     ]
 
 
