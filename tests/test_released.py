@@ -23,7 +23,8 @@ def test_a_released_run_is_kept_and_goes_on_as_it_would_have(morl, tiny, tmp_pat
     archive = subprocess.run(["git", "archive", commit, "morl", "rewards"], cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip("this copy has no git history")
-    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(tmp_path / "release", filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(tmp_path / "release", filter="data")
     model = shutil.copytree(tiny("bart"), tmp_path / "model")
     (model / "LICENSE").write_text("Hashed with the model, as it then was.")
     classes = {"a": str(tmp_path / "train.jsonl"), "b": str(tmp_path / "dev.jsonl")}

@@ -15,6 +15,7 @@ from morl.cli.rewriting import options_of, rewrite
 from morl.errors import MorlError
 from morl.recipe.reading import bundled_folder, dump_recipe, load_recipe
 from morl.recipe.schema import Recipe
+from morl.storage.fingerprints import paths_in
 
 # With `--data`, NAME=PATH is a system even if it is named after the method that made it.
 METHODS = {"sft", "ppo", "prompt", "rerank", "self_training", "styles", "sweep"}
@@ -90,7 +91,7 @@ def run_stages(recipe: Recipe, arguments: Namespace) -> None:
             pipeline.check(recipe, wanted, arguments.overwrite)
         print(dump_recipe(recipe), end="")
     else:
-        pipeline.run(recipe, wanted, arguments.overwrite)
+        pipeline.run(recipe, wanted, arguments.overwrite, inputs=list(paths_in(arguments.recipe)))
 
 
 def sweep(recipe: Recipe, arguments: Namespace) -> None:

@@ -14,9 +14,9 @@ from morl.evaluate.results import CACHE, Results, check_folder, claim_folder
 from morl.evaluate.systems import Model, Outputs, Run, TestSet, as_run
 from morl.evaluate.tables import escaped
 from morl.pipeline import rerank
+from morl.pipeline.inputs import codec_for
 from morl.policy import provenance
 from morl.policy.codec import Codec
-from morl.ppo.rollouts import codec_for
 from morl.recipe.schema import Recipe
 from morl.settings.evaluation import Evaluate
 from morl.settings.sections import Decoding
@@ -58,7 +58,7 @@ class Search(Run):
 
         inputs = [(example.source, example.references, example.columns) for example in test.examples]
         code = [code_of(package) for package in (morl.policy, morl.methods, rewards)]
-        key = [rerank.identity(recipe, self.folder), test.decoding.model_dump(), code, inputs]
+        key = [rerank.identity(recipe, self.folder, test.examples), test.decoding.model_dump(), code, inputs]
         if recipe.needs_calibration:  # Relative limits and units are measured on these.
             key.append(flatten({"data": recipe.data, "start": fingerprint(recipe.ppo_start)}))
         return [both[self.ranked] for both in cached(test.cache, key, search)]

@@ -17,6 +17,7 @@ from morl.data import DataSpec
 from morl.data.spec import IN_RECIPE
 from morl.errors import MorlError
 from morl.recipe.schema import Recipe
+from morl.storage.upgrade import upgrade_recipe
 from rewards.errors import suggest
 
 Keys = tuple[str | int, ...]
@@ -44,6 +45,7 @@ def load_recipe(name_or_path: str | Path | None, overrides: Sequence[str] = ()) 
     try:
         if name_or_path is not None:
             draft.read()
+            draft.settings = upgrade_recipe(draft.settings)
         for override in overrides:
             draft.override(override)
     except RecursionError:

@@ -21,6 +21,8 @@ FolderName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 class Data(Section):
     """The rows. Each is a path, or a mapping as in data.md."""
 
+    all: DataSpec | None = None
+    """One data set, to be split into whichever of `train`, `dev` and `test` are not given."""
     train: DataSpec | None = None
     """Pairs for SFT."""
     prompts: DataSpec | None = None
@@ -29,6 +31,15 @@ class Data(Section):
     """Rows on which SFT and PPO choose the policy to export. By default, some training rows are held out."""
     test: DataSpec | None = None
     """Rows for the comparison."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _split(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or not given.get("all"):
+            return given
+        whole = given["all"] if isinstance(given["all"], dict) else {"path": given["all"]}
+        parts = {name: whole | {"part": name} for name in ("train", "dev", "test") if name not in given}
+        return given | parts | {"all": None}
 
 
 class PolicySpec(Section):

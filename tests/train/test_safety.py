@@ -113,7 +113,7 @@ def test_a_linked_stage_is_used_but_never_replaced(recipe, tmp_path):
     (tmp_path / "other/sft").symlink_to(tmp_path / "run/sft")
     before = contents(tmp_path / "run")
     stages.run(recipe(output_dir=tmp_path / "other"))
-    with pytest.raises(MorlError, match="is a link to .* remove the link"):
+    with pytest.raises(MorlError, match=r"is a link to .* remove the link"):
         stages.run(recipe(output_dir=tmp_path / "other", sft={"epochs": 2}), overwrite=True)
     assert contents(tmp_path / "run") == before
     shutil.rmtree(tmp_path / "run")
