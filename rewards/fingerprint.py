@@ -141,7 +141,7 @@ class Walk:
             return value.__qualname__, self._visit(value.__self__)
         if isinstance(value, np.ndarray | np.generic) or hasattr(type(value), "to_numpy"):
             return self._array(np.asarray(value))
-        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        if (torch := sys.modules.get("torch")) and torch.is_tensor(value):
             flat = value.detach().reshape(-1)
             return tuple(value.shape), self._array(flat[:: len(flat) // _SAMPLE | 1].cpu().double().numpy())
         return self._instance(value)

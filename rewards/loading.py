@@ -15,6 +15,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import TypeAdapter, ValidationError
 
 from rewards.checkpoint import Checkpoint
+from rewards.coverage import Coverage
 from rewards.errors import RewardError, describe, unknown
 from rewards.fingerprint import Walk, digest
 from rewards.functions import find, from_function, source_hash, stable_repr
@@ -56,6 +57,13 @@ BUILT_IN: dict[str, tuple[Factory, str, str]] = {
 # Options that say where or how the work is done, and so stay out of a built-in's signature.
 _NOT_IN_SIGNATURE = {"device", "trust_remote_code", "key_env", "cache", "concurrency"}
 
+# Options that would have no effect: (metric, another option, whether that one is given, the options).
+_UNUSED = [
+    ("perplexity", "models", True, ["model"]),
+    ("judge", "url", True, ["device", "dtype", "trust_remote_code"]),
+    ("judge", "url", False, ["key_env", "cache", "concurrency"]),
+]
+
 
 def load(name: str, /, **options: Any) -> Metric:
     """Build a built-in or installed metric, `file.py:function` or `module:function`.
@@ -71,6 +79,10 @@ def load(name: str, /, **options: Any) -> Metric:
     try:
         if name in BUILT_IN:
             metric, settings = _build(BUILT_IN[name][0], options)
+            _refuse_unused(name, options)
+            if metric.model:
+                trust = settings.get("trust_remote_code", False)
+                metric.coverage = Coverage(Checkpoint(metric.model, trust_remote_code=trust))
             settings = {k: v for k, v in settings.items() if k not in _NOT_IN_SIGNATURE}
         else:
             found = find(name) if ":" in name else _load_point(installed[name])
@@ -93,6 +105,13 @@ def catalog() -> list[dict[str, Any]]:
                 summary = f"Cannot be loaded: {describe(error)}"
                 rows.append(_entry(point.name, lambda: None, "", "") | {"summary": summary})
     return rows
+
+
+def _refuse_unused(name: str, options: dict[str, Any]) -> None:
+    for metric, other, is_given, unused in _UNUSED:
+        if metric == name and bool(options.get(other)) == is_given:
+            for option in (option for option in unused if options.get(option) is not None):
+                raise RewardError(f"{option} has no effect {'with' if is_given else 'without'} {other}. Remove it")
 
 
 def _load_point(point: EntryPoint) -> Any:

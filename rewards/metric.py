@@ -3,21 +3,25 @@
 import contextlib
 import inspect
 import reprlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rewards.coverage import Coverage
 from rewards.errors import RewardError, RowError, Unreadable, describe
 from rewards.fingerprint import UserCode
 from rewards.isolation import isolated
+from rewards.progress import ticking
 
 Batch = dict[str, Any]
 Pair = tuple[str, str]
 Against = Literal["sources", "references"]
 Aspect = Literal["style", "fluency", "meaning", "edits", "length", ""]
+
+CHUNK = 512  # The rows that a built-in measures between updates of its progress bar.
 
 
 def mean(statistics: np.ndarray) -> float:
@@ -50,6 +54,8 @@ class Metric:
             Call it after scoring some rows, since only then is it known which files the code opens.
         aspect: What the metric measures about a rewrite, if that is known.
         neutral: Neither direction is better in itself, as with length or the amount of editing.
+        coverage: For a built-in with a model, finds the text that its tokenizer cannot read.
+        whole_batch: A built-in that must see all rows in one call. Anyone else's metric always does.
     """
 
     measure: Callable[[Batch], ArrayLike] = field(repr=False)
@@ -69,6 +75,8 @@ class Metric:
     fingerprint: Callable[[], str] | None = field(default=None, repr=False)
     aspect: Aspect = ""
     neutral: bool = False
+    coverage: Coverage | None = field(default=None, repr=False)
+    whole_batch: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         if not _is_ours(self.measure):
@@ -117,24 +125,42 @@ class Metric:
             raise RewardError(f"{self.name}: {describe(error)}") from error
 
     def _statistics(self, batch: Batch) -> np.ndarray:
+        unseen = np.zeros(len(batch["completions"]))
+        if self.coverage:
+            against = next((column for column in ("references", "sources") if column in self.needs), None)
+            readable, unseen = self.coverage.screen(batch, against)
+            batch = batch | {"completions": readable}
         completions = batch["completions"]
         if self.bounds is None:
-            return self._measured(batch)
+            return self._measured(batch, range(len(completions)))
         low, high = self.bounds
         statistics = np.full((len(completions), 1), float(low if self.higher_is_better else high))
         rows = [row for row, text in enumerate(completions) if text.strip()]
-        try:
-            measured = self._measured(select(batch, rows))
-        except RowError as error:
-            error.row = rows[error.row]
-            raise
-        statistics[rows] = measured.clip(low, high)
+        statistics[rows] = self._measured(batch, rows).clip(low, high)
+        if self.aspect == "meaning" and unseen.any():  # What the model could not compare does not count as kept.
+            statistics -= unseen[:, None] * (statistics - low)
         return statistics
 
-    def _measured(self, batch: Batch) -> np.ndarray:
-        count = len(batch["completions"])
-        if not count:
+    def _measured(self, batch: Batch, rows: Sequence[int]) -> np.ndarray:
+        if not rows:
             return np.zeros((0, 1))
+        size = len(rows) if self.whole_batch or isinstance(self.measure, UserCode) else CHUNK
+        parts, done = [], list[int]()
+        with ticking(self.name, done, len(rows)):
+            for start in range(0, len(rows), size):
+                chunk = rows[start : start + size]
+                try:
+                    parts.append(
+                        self._chunk(batch if len(chunk) == len(batch["completions"]) else select(batch, chunk))
+                    )
+                except RowError as error:
+                    error.row = chunk[error.row]
+                    raise
+                done.append(len(chunk))
+        return np.concatenate(parts)
+
+    def _chunk(self, batch: Batch) -> np.ndarray:
+        count = len(batch["completions"])
         statistics = np.asarray(listed(self.measure(batch)), dtype=np.float64)
         if len(statistics) != count:
             raise RewardError(f"returned {len(statistics)} values for {count} rows")
@@ -181,9 +207,18 @@ def best_match(
     return Metric(measure, {"completions", against}, higher_is_better, **fields)
 
 
+def refuse_longer(limit: int, unit: str, pairs: Iterable[tuple[Sized, Sized]]) -> None:
+    """For a metric whose cost is the product of two texts' lengths."""
+    for lengths in ((len(first), len(second)) for first, second in pairs):
+        if lengths[0] * lengths[1] > limit**2:
+            raise RewardError(
+                f"a text has {max(lengths):,} {unit}, and the limit is {limit:,}. Split it into paragraphs"
+            )
+
+
 def listed(values: Any) -> Any:
     """What a metric returned, if that is a list or an array."""
-    if not (isinstance(values, Sequence) or getattr(values, "ndim", 0)) or isinstance(values, str | bytes):
+    if not (isinstance(values, Sequence) or getattr(values, "ndim", 0) > 0) or isinstance(values, str | bytes):
         if inspect.iscoroutine(values):
             values.close()
         lazy = inspect.iscoroutine(values) or isinstance(values, Iterator)

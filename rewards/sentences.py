@@ -1,6 +1,15 @@
-"""Where sentences end."""
+"""Where words and sentences end."""
 
 import re
+
+# Scripts written without spaces, as ranges for a regular expression: Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.
+UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff"
+_UNSPACED_LETTER = re.compile(f"[{UNSPACED}]")
+# With the vowel and tone marks that Thai, Lao and kana attach to a letter, or a full-width punctuation mark.
+_UNSPACED_WORD = re.compile(
+    f"[{UNSPACED}][\u0e31\u0e34-\u0e3a\u0e47-\u0e4e\u0eb1\u0eb4-\u0ebc\u0ec8-\u0ece\u3099\u309a]*"
+    "|[\u3001-\u303f\uff01-\uff0f\uff1a-\uff20]"
+)
 
 _CLOSERS = "\"'”’»)]"
 # A sentence can end at a stop before a space, at a CJK stop, or before a blank line.
@@ -12,6 +21,16 @@ _ABBREVIATION = re.compile(
     r"|(?i:figs?|eqn?s?|sec|tab|vol|ch))\.$"
 )
 _LONGEST_ABBREVIATION = 8
+
+
+def spaced(text: str) -> str:
+    """The text with spaces around each character of a script that has none. Any other text is unchanged."""
+    return _UNSPACED_WORD.sub(r" \g<0> ", text) if _UNSPACED_LETTER.search(text) else text
+
+
+def words(text: str) -> list[str]:
+    """Split at spaces, and in Chinese, Japanese or Thai into characters, as their usual BLEU does."""
+    return spaced(text).split()
 
 
 def sentence_ends(text: str, start: int, end: int) -> list[int]:

@@ -18,8 +18,8 @@ class PromptedModel(Section):
     """The model's name there."""
     template: str
     """The prompt. It may name any column."""
-    key_env: str = "OPENAI_API_KEY"
-    """The environment variable that holds the API key. A local server needs none."""
+    key_env: str | None = None
+    """The environment variable that holds the API key. Unset, only OpenAI's own API gets one: `OPENAI_API_KEY`."""
     max_tokens: Annotated[int, Field(gt=0, le=1_000_000)] = 512
     """Longest reply."""
 

@@ -13,8 +13,8 @@ class Writer(Section):
     """A folder, a hub name, or the model's name at `url`."""
     url: str | None = None
     """The API's base address."""
-    key_env: str = "OPENAI_API_KEY"
-    """The environment variable that holds the API key."""
+    key_env: str | None = None
+    """The environment variable that holds the API key. Unset, only OpenAI's own API gets one: `OPENAI_API_KEY`."""
     template: str | None = None
     """The prompt. By default the one saved with a trained policy, else MORL's own for the task."""
 

@@ -4,6 +4,7 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 
 from rewards.metric import Batch, Metric
 from rewards.metrics.overlap import ngrams
+from rewards.sentences import spaced
 
 Words = list[str]
 Tokenize = Literal["13a", "none"]
@@ -48,7 +50,7 @@ def gleu(
             rows.append([own if output else 0.0, *np.mean(drawn or counts, axis=0)])
         return rows
 
-    return _corpus_metric(measure, _gleu_score)
+    return replace(_corpus_metric(measure, _gleu_score), whole_batch=draws == "seeded")
 
 
 def _corpus_metric(measure: Callable[[Batch], list[list[float]]], score: Callable[[list[float]], float]) -> Metric:
@@ -60,7 +62,7 @@ def _tokenised(batch: Batch, lowercase: bool, tokenize: Tokenize) -> Iterator[tu
     tokenizer = Tokenizer13a() if tokenize == "13a" else str
 
     def words(text: str) -> Words:
-        return tokenizer(text.lower() if lowercase else text).split()
+        return tokenizer(spaced(text.lower() if lowercase else text)).split()
 
     for source, output, references in zip(batch["sources"], batch["completions"], batch["references"], strict=True):
         yield words(source), words(output), [words(reference) for reference in references]

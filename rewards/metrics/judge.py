@@ -2,13 +2,13 @@
 
 import re
 from string import Formatter
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt
 
 from rewards.checkpoint import Checkpoint
-from rewards.endpoint import Endpoint
+from rewards.endpoint import Endpoint, without_reasoning
 from rewards.errors import RewardError, RowError, unknown
 from rewards.metric import Aspect, Batch, Metric
 from rewards.metrics.style import softmax
@@ -51,11 +51,11 @@ _NUMBER = r"(-?\d+(?:\.\d+)?)(?:\s*(?:/|out of)\s*(\d+))?"
 def judge(
     model: str,
     rubric: str = "formality",
-    scale: tuple[NonNegativeInt, PositiveInt] = (1, 5),
+    scale: tuple[NonNegativeInt, Annotated[int, Field(gt=0, le=1000)]] = (1, 5),
     url: str | None = None,
-    key_env: str = "OPENAI_API_KEY",
+    key_env: str | None = None,
     cache: str | None = None,
-    concurrency: PositiveInt = 8,
+    concurrency: Annotated[int, Field(gt=0, le=1024)] = 8,
     **runtime: Any,
 ) -> Metric:
     """A language model's grade by a rubric: formality, fluency, similarity or your own."""
@@ -65,7 +65,10 @@ def judge(
     template = RUBRICS.get(rubric, rubric)
     columns = _columns(template)
     template += f"\n\nAnswer with one whole number from {low} to {high}, and nothing else."
-    endpoint = None if url is None else Endpoint(url, model, key_env, cache=cache, concurrency=concurrency)
+    # A reply that was cut off may be unfinished reasoning, with a grade that the model would have taken back.
+    endpoint = (
+        None if url is None else Endpoint(url, model, key_env, cache=cache, concurrency=concurrency, whole_only=True)
+    )
     checkpoint = Checkpoint(model, **runtime)
     aspect = _ASPECTS.get(rubric, "")
 
@@ -87,8 +90,7 @@ def judge(
 
 def read_grade(reply: str, low: int, high: int) -> float | None:
     """The grade in a reply, or None unless the reply gives exactly one, and on the scale."""
-    reply = re.sub(r"<think>.*?(</think>|\Z)", "", reply, flags=re.DOTALL)
-    reply = re.sub(r"[*_`\"{}\[\]]", "", reply).strip()
+    reply = re.sub(r"[*_`\"{}\[\]]", "", without_reasoning(reply)).strip()
     # "4", "4/5" or "4. It reads well", but not "4 or 5" or "3 errors were found". Nor "1: Broken",
     # which is how a weak model starts to copy the rubric.
     opening = re.findall(rf"\A{_NUMBER}(?:\.?\s*\Z|\.?\s*\n|(?:\.|\s[-–])\s+(?=[^\d\s]))", reply)
@@ -117,9 +119,12 @@ def _replied_grades(endpoint: Endpoint, prompts: list[str], low: int, high: int)
         replies[row] = reply
     grades = []
     for row, reply in enumerate(replies):
-        if (grade := read_grade(reply, low, high)) is None:
+        if not reply and any(replies):  # Rejected, as by a content filter. The endpoint has said how many.
+            grades.append(float(low))
+        elif (grade := read_grade(reply, low, high)) is None:
             raise RowError(f"no grade from {low} to {high} in the judge's reply {reply[:100]!r}", row)
-        grades.append(grade)
+        else:
+            grades.append(grade)
     return grades
 
 

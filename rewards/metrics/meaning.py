@@ -1,18 +1,20 @@
 """Metrics of whether a completion says what its source or references say."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt
 
 from rewards.checkpoint import Checkpoint
 from rewards.errors import RewardError
-from rewards.metric import Against, Metric, Pair, best_match
+from rewards.metric import Against, Metric, Pair, best_match, refuse_longer
 from rewards.metrics.fluency import LOG_LIKELIHOOD_BOUNDS
 from rewards.metrics.style import class_names, label_index, softmax
 
 # Forward goes from the source or reference to the completion.
 Direction = Literal["forward", "backward", "both"]
+
+LONGEST_MATCHED = 100_000  # Characters. BERTScore holds a cosine for every pair of tokens.
 
 
 def similarity(
@@ -47,6 +49,7 @@ def bertscore(
         return choose_layer(checkpoint, layer)
 
     def score(pairs: list[Pair]) -> np.ndarray:
+        refuse_longer(LONGEST_MATCHED, "characters", pairs)
         from rewards.neural.matching import precision_recall_f1
 
         return precision_recall_f1(checkpoint, pairs, chosen_layer())[:, ("precision", "recall", "f1").index(output)]
@@ -103,7 +106,7 @@ def summary_match(
     model: str = "facebook/bart-large-cnn",
     against: Against = "sources",
     prefix: str = "",
-    tokens: PositiveInt = 64,
+    tokens: Annotated[int, Field(gt=0, le=1024)] = 64,
     scorer: str = "FacebookAI/roberta-large",
     **runtime: Any,
 ) -> Metric:

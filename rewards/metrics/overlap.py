@@ -2,15 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field
 from rapidfuzz.distance import Levenshtein
 from sacrebleu.metrics import BLEU, CHRF
 
-from rewards.metric import Against, Batch, Metric, Pair, best_match, comparands
+from rewards.metric import Against, Batch, Metric, Pair, best_match, comparands, refuse_longer
+from rewards.sentences import spaced, words
+
+LONGEST_EDITED = 100_000  # Words or characters. Edit distance takes quadratic time.
 
 
 def bleu(
@@ -21,30 +24,36 @@ def bleu(
     """BLEU, by sacreBLEU."""
     settings: dict[str, Any] = {"lowercase": lowercase, "tokenize": tokenize, "force": True}
     # sacreBLEU's own defaults: a short sentence is scored on the n-gram orders that it has.
-    return _sacrebleu(against, BLEU(**settings, effective_order=True), BLEU(**settings))
+    return _sacrebleu(
+        against, BLEU(**settings, effective_order=True), BLEU(**settings), str if tokenize == "none" else spaced
+    )
 
 
-def chrf(against: Against = "sources", word_order: NonNegativeInt = 2, lowercase: bool = False) -> Metric:
+def chrf(
+    against: Against = "sources", word_order: Annotated[int, Field(ge=0, le=10)] = 2, lowercase: bool = False
+) -> Metric:
     """Character n-gram F-score, by sacreBLEU: chrF++, or plain chrF with word_order 0."""
     scorer = CHRF(word_order=word_order, lowercase=lowercase)
-    return _sacrebleu(against, scorer, scorer)
+    return _sacrebleu(against, scorer, scorer, spaced)
 
 
 def exact_match(against: Against = "sources") -> Metric:
     """1 if the texts are equal apart from spacing. Against the sources, this is the copy rate."""
 
     def score(pairs: list[Pair]) -> list[bool]:
-        return [a.split() == b.split() for a, b in pairs]
+        return [words(a) == words(b) for a, b in pairs]
 
     return best_match(against, score, bounds=(0, 1), binary=True, aspect="edits", neutral=against == "sources")
 
 
 def edit_distance(against: Against = "sources", unit: Literal["words", "characters"] = "words") -> Metric:
     """Levenshtein distance, as a share of the longer text."""
-    units = str.split if unit == "words" else str.strip
+    units = words if unit == "words" else str.strip
 
     def score(pairs: list[Pair]) -> list[float]:
-        return [Levenshtein.normalized_distance(units(a), units(b)) for a, b in pairs]
+        split = [(units(a), units(b)) for a, b in pairs]
+        refuse_longer(LONGEST_EDITED, unit, split)
+        return [Levenshtein.normalized_distance(a, b) for a, b in split]
 
     return best_match(against, score, False, bounds=(0, 1), aspect="edits", neutral=against == "sources")
 
@@ -54,14 +63,14 @@ def length_ratio(against: Against = "sources") -> Metric:
 
     def measure(batch: Batch) -> list[float]:
         return [
-            len(text.split()) / max(1, sum(len(other.split()) for other in others) / len(others))
+            len(words(text)) / max(1, sum(len(words(other)) for other in others) / len(others))
             for text, others in zip(batch["completions"], comparands(batch, against), strict=True)
         ]
 
     return Metric(measure, {"completions", against}, bounds=(0, math.inf), aspect="length", neutral=True)
 
 
-def repetition(n: PositiveInt = 2) -> Metric:
+def repetition(n: Annotated[int, Field(gt=0, le=100)] = 2) -> Metric:
     """Share of the completion's word n-grams that are repeats beyond those in the source."""
 
     def share(source: str, completion: str) -> float:
@@ -78,20 +87,21 @@ def ngrams(words: Sequence[str], n: int) -> Counter[tuple[str, ...]]:
 
 def _bare_words(text: str) -> list[str]:
     """Case and adjoining punctuation must not hide a repeat. Lone marks can repeat too."""
-    return [word.strip(".,;:!?\"'()") or word for word in text.lower().split()]
+    return [word.strip(".,;:!?\"'()") or word for word in words(text.lower())]
 
 
-def _sacrebleu(against: Against, sentence: Any, corpus: Any) -> Metric:
-    # sacreBLEU has no public access to segment statistics; its own bootstrap uses these methods.
+def _sacrebleu(against: Against, sentence: Any, corpus: Any, prepare: Callable[[str], str]) -> Metric:
+    # The only use of sacreBLEU's private methods: it has no public access to segment statistics, and its own bootstrap
+    # calls these. A test compares the results with its public scores.
     def measure(batch: Batch) -> list[list[float]]:
         rows = [tuple(others) for others in comparands(batch, against)]
         by_others: dict[tuple[str, ...], dict[str, list[float]]] = {others: {} for others in rows}
         for text, others in zip(batch["completions"], rows, strict=True):
             by_others[others][text] = []
         for others, scored in by_others.items():
-            (prepared,) = corpus._cache_references([[other] for other in others])
+            (prepared,) = corpus._cache_references([[prepare(other)] for other in others])
             for text in scored:
-                counts = corpus._compute_segment_statistics(corpus._preprocess_segment(text), prepared)
+                counts = corpus._compute_segment_statistics(corpus._preprocess_segment(prepare(text)), prepared)
                 scored[text] = [min(100, sentence._compute_score_from_stats(counts).score), *counts]
         return [by_others[o][text] for text, o in zip(batch["completions"], rows, strict=True)]
 

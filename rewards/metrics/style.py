@@ -11,6 +11,7 @@ from rewards.checkpoint import Checkpoint
 from rewards.errors import RewardError, RowError, unknown
 from rewards.metric import Batch, Metric
 from rewards.sentences import sentences as split_sentences
+from rewards.sentences import words
 
 Output = Literal["logit", "probability", "accuracy"]
 
@@ -122,8 +123,8 @@ def readability() -> Metric:
     """The Automated Readability Index: a school grade, from letters a word and words a sentence."""
 
     def grade(text: str) -> float:
-        words, letters = len(text.split()), sum(map(str.isalnum, text))
-        return 4.71 * letters / words + 0.5 * words / len(split_sentences(text)) - 21.43
+        count, letters = len(words(text)), sum(map(str.isalnum, text))
+        return 4.71 * letters / count + 0.5 * count / len(split_sentences(text)) - 21.43
 
     return Metric(
         lambda batch: list(map(grade, batch["completions"])), higher_is_better=False, bounds=(-25, 100), aspect="style"

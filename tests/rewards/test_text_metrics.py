@@ -1,13 +1,14 @@
 """The metrics without a model, against sacreBLEU and hand calculations."""
 
 import math
+import time
 
 import pytest
 import sacrebleu
 from pytest import approx
 
 import rewards
-from rewards.metrics.preservation import details
+from rewards.metrics.preservation import details, keeps_details
 
 TEXTS = ["The results shows a clear gain.", "We tested it.", "", "It is faster than the old method, by far."]
 REFERENCES = [
@@ -99,8 +100,8 @@ def test_values_by_hand(name, source, completion, options, value):
     ("text", "found"),
     [
         ("1,200 or .5 or 3.14, 7 percent", {"numbers": ["1200", "0.5", "3.14", "7%"]}),
-        ("GPT-2 took 10-20 s at −3", {"numbers": ["2", "10", "20", "-3"]}),
-        ("from $5 to $6", {"numbers": ["5", "6"]}),
+        ("GPT-2 took 10-20 s at −3", {"numbers": ["2", "10", "20", "20 second", "-3"]}),
+        ("from $5 to $6", {"numbers": ["5", "5 dollar", "6", "6 dollar"]}),
         ("In March, 2019 we ran it.", {"numbers": ["2019"]}),
         ("see [1, 2] and \\citep[p. 3]{ito19}", {"citations": ["[1,2]", "\\citep[p.3]{ito19}"]}),
         ("Ng (1993) or (Lučić and Li, 2018a; Ng, 1993)", {"citations": ["Ng 1993", "Lučić 2018a", "Ng 1993"]}),
@@ -109,3 +110,84 @@ def test_values_by_hand(name, source, completion, options, value):
 )
 def test_details_are_found(text, found):
     assert details(text) == [(kind, spelling) for kind, spellings in found.items() for spelling in spellings]
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("It rose from 10 to 20.", "It rose from 20 to 10."),
+        ("We had 10 cats and 20 dogs.", "There were 20 cats and 10 dogs."),
+        ("A scored 10 and B scored 20.", "B scored 10 and A scored 20."),
+        ("It is 3/4.", "It is 4/3."),
+        ("Cats purr [1] and dogs bark [2].", "Cats purr [2] and dogs bark [1]."),
+        ("Take 10 mg.", "Take 10 g."),
+        ("Take 10mg/kg.", "Take 10mg/day."),
+        ("It took 3 days at 20 °C.", "It took 3 days at 20 °F."),
+        ("It cost $5 million.", "It cost $5 billion."),
+        ("It cost $5.", "It cost €5."),
+        ("服用10毫克。", "服用10克。"),
+        ("See Figure~\\ref{fig:a}.", "See the figure."),
+        ("By \\eqref{a}, as \\textcite{ito} says.", "By \\eqref{b}, as \\textcite{ito} says."),
+        ("See https://example.org/a.", "See https://example.org/b."),
+    ],
+)
+def test_a_changed_detail_is_not_preserved(source, text):
+    assert one("preservation", source, text) < 1 == one("preservation", source, source)
+    assert not keeps_details(source, text)
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("It rose from 10 to 20.", "It rose to 20 from 10."),
+        ("We had 10 cats and 20 dogs.", "We had 20 dogs and 10 cats."),
+        ("A scored 10 and B scored 20.", "B scored 20 and A scored 10."),
+        ("In 2019, 40 people came.", "40 people came in 2019."),
+        ("Take 10mg for 3 days.", "Over a 3-day course, take 10 milligrams."),
+        ("It cost $5 at 20 °C.", "It cost 5 dollars at 20 degrees Celsius."),
+        ("结果显著p<0.05所以成立", "由于p<0.05结论成立"),
+    ],
+)
+def test_a_moved_or_respelled_detail_is_preserved(source, text):
+    assert one("preservation", source, text) == 1
+    assert keeps_details(source, text)
+
+
+@pytest.mark.parametrize("text", ["这个方法的效果非常好", "この方法はとても良いです", "วิธีนี้ได้ผลดีมากเลย"])
+def test_scripts_without_spaces_are_measured_by_character(text):
+    near = text[:-1] + "哦"
+    assert one("bleu", text, text) == approx(100)
+    bleu = rewards.load("bleu")
+    assert bleu.aggregate(bleu.statistics(sources=[text], completions=[text])) == approx(100)
+    for name in ("bleu", "chrf", "gleu"):
+        assert 80 < one(name, text, near, [text]) < 100
+    assert one("sari", near, text, [text]) == approx(100)
+    assert one("length_ratio", text, text * 3) == 3
+    assert 0 < one("edit_distance", text, near) <= 0.1
+    assert one("repetition", text, text * 3) > 0.5
+    assert one("readability", text, text) < one("readability", text, text * 3) < 10
+
+
+@pytest.mark.parametrize("name", ["edit_distance", "bertscore"])
+def test_a_huge_line_is_refused_where_the_cost_is_quadratic(name):
+    with pytest.raises(rewards.RewardError, match="the limit is 100,000"):
+        one(name, "a b " * 60_000, "b c " * 60_000)
+
+
+@pytest.mark.parametrize("piece", ["\\cite{", "1 ", "[1,"])
+def test_preservation_takes_linear_time(piece):
+    start = time.process_time()
+    one("preservation", piece * 10_000, piece * 10_000)
+    assert time.process_time() - start < 2
+
+
+def test_many_rows_are_measured_in_chunks_with_the_same_result():
+    texts = ["a " * (row % 7) for row in range(1200)]
+    assert rewards.load("length_ratio")(sources=["a"] * 1200, completions=texts) == [row % 7 for row in range(1200)]
+
+
+def test_a_slow_metric_shows_progress(monkeypatch, capfd):
+    monkeypatch.setattr("rewards.progress.DELAY", 0.01)
+    rewards.Reward({"slow": lambda completions: [time.sleep(0.3) or 0]})(completions=["a"])
+    out, err = capfd.readouterr()
+    assert not out and "slow:" in err
