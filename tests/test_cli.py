@@ -201,6 +201,9 @@ def test_stdout_holds_only_results(morl, tmp_path, shouter):
     jobs.write_rows(tmp_path / "in.jsonl", [{"source": "We test.", "output": "a"}])
     words = ["--policy", shouter, "--input", "in.jsonl", "--candidates", 2, "--reward", recipe]
     assert morl("rewrite", *words)[:2] == (0, "WE TEST.\n")
+    status, out, _ = morl("score", recipe, "--input", "in.jsonl", "--output", "scores.csv")
+    assert (status, "loading" in out, "scoring" in out) == (0, False, False)
+    assert data.read("scores.csv")[0].columns == {"output": "a", "total": "0.0", "metrics.mine": "0.0"}
 
 
 @pytest.mark.parametrize(

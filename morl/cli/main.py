@@ -10,7 +10,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
+from pydantic import TypeAdapter
+
 from morl.errors import MorlError
+from morl.settings.sections import BatchSize, Tokens, Width
 
 OUT_OF_MEMORY = (
     "out of memory. Lower hardware.micro_batch_tokens (training), hardware.decode_batch_size (PPO's sampling) or "
@@ -39,6 +42,11 @@ def add_number(
 
     options.setdefault("metavar", "N")
     to.add_argument(option, type=number, help=f"{help} ({span})", **options)
+
+
+def _most(setting: Any) -> int:
+    """The upper limit of a setting's type, so that an option and its recipe key agree."""
+    return TypeAdapter(setting).json_schema()["maximum"]
 
 
 def parser() -> argparse.ArgumentParser:
@@ -96,11 +104,11 @@ def parser() -> argparse.ArgumentParser:
         help="rows to a .csv, .tsv, .jsonl, .json or .parquet, else plain lines (default: stdout)",
     )
     rewrite.add_argument("--method", choices=["greedy", "beam", "sample"], help="default: greedy")
-    add_number(rewrite, "--beams", 1, 256, "search with this many beams")
+    add_number(rewrite, "--beams", 1, _most(Width), "search with this many beams")
     add_number(rewrite, "--temperature", 0.001, 100.0, "sample at this temperature", metavar="T")
     add_number(rewrite, "--seed", 0, 2**32 - 1, "for sampling")
-    add_number(rewrite, "--max-new-tokens", 1, 1_048_576, "by default it follows each source's length")
-    add_number(rewrite, "--batch-size", 1, 65_536, "rows decoded together")
+    add_number(rewrite, "--max-new-tokens", 1, _most(Tokens), "by default it follows each source's length")
+    add_number(rewrite, "--batch-size", 1, _most(BatchSize), "rows decoded together")
     rewrite.add_argument("--template", help="in place of the one saved with the policy")
     rewrite.add_argument("--column", metavar="NAME", help="the table's column to rewrite")
     rewrite.add_argument("--encoding", help="of the input (default: UTF-8)")
@@ -115,7 +123,7 @@ def parser() -> argparse.ArgumentParser:
     prompting.add_argument("--form", help="contrastive (default), vanilla, negation-v1 or negation-v2")
     prompting.add_argument("--delimiter", help="curly (default), square, round, quotes and six more")
     ranking = rewrite.add_argument_group("keeping the best of several candidates, which a table output lists")
-    add_number(ranking, "--candidates", 1, 256, "beams, or with --temperature, samples", metavar="K")
+    add_number(ranking, "--candidates", 1, _most(Width), "beams, or with --temperature, samples", metavar="K")
     ranking.add_argument("--reward", metavar="RECIPE", help="rank by this, not by BERTScore and style")
     ranking.add_argument(
         "--fluency", action=argparse.BooleanOptionalAction, help="also rank by probability (default: no)"

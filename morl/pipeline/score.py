@@ -1,7 +1,10 @@
 """Show what a reward makes of given outputs."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from rich.console import Console
 from rich.markup import escape
@@ -14,19 +17,18 @@ from morl.pipeline import stages as pipeline
 from morl.pipeline.inputs import codec_for, reward_of
 from morl.policy.scoring import score_texts
 from morl.recipe.schema import Recipe
-from morl.storage.writing import check_output, write_rows
+from morl.storage.tables import table_format, write_table
 
 
 def run(recipe: Recipe, source: Path, target: Path | None = None) -> None:
-    """Print each metric and the total for {source, output} rows, and write them to `target` as JSON Lines."""
-    if target:
-        check_output(target, [source])
-    needs = {column for spec in recipe.reward.values() for column in spec.load().needs}
-    rows = data.read(source, **metric_inputs({"output", *needs}))
-    pipeline.prepare_reward(recipe)
-    reward = reward_of(recipe)
-    outputs = [str(row.columns["output"]) for row in rows]
-    scores = score_texts(reward, codec_for(recipe, needs), rows, outputs)
+    """Print each metric and the total for {source, output} rows, and write them to `target` as a table."""
+    with redirect_stdout(sys.stderr):  # A reward may print, and stdout holds only results.
+        needs = {column for spec in recipe.reward.values() for column in spec.load().needs}
+        rows = data.read(source, **metric_inputs({"output", *needs}))
+        pipeline.prepare_reward(recipe)
+        reward = reward_of(recipe)
+        outputs = [str(row.columns["output"]) for row in rows]
+        scores = score_texts(reward, codec_for(recipe, needs), rows, outputs)
 
     table = Table("row", "output", *map(escape, scores.values), "total", box=None)
     table.caption = "Each cell has the metric's value, then in brackets what it adds to the total."
@@ -42,9 +44,14 @@ def run(recipe: Recipe, source: Path, target: Path | None = None) -> None:
     Console(width=None if console.is_terminal else 1000).print(table)
 
     if target:
-        metrics = ({name: values[row] for name, values in scores.values.items()} for row in range(len(rows)))
-        records = zip((row.source for row in rows), outputs, scores.total, metrics, strict=True)
-        write_rows(target, (dict(zip(("source", "output", "total", "metrics"), row, strict=True)) for row in records))
+        records: list[dict[str, Any]] = []
+        for number, (example, output) in enumerate(zip(rows, outputs, strict=True)):
+            metrics = {name: values[number] for name, values in scores.values.items()}
+            # In a spreadsheet, each metric needs a column of its own.
+            flat = {f"metrics.{name}": value for name, value in metrics.items()}
+            record = {"source": example.source, "output": output, "total": scores.total[number]}
+            records.append(record | (flat if table_format(target) in ("csv", "tsv") else {"metrics": metrics}))
+        write_table(target, records)
 
 
 def _cell(value: float, contribution: float) -> str:

@@ -8,8 +8,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from morl.errors import MorlError
-
 
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
@@ -69,14 +67,6 @@ def output_file(path: Path) -> Iterator[BinaryIO]:
     else:
         with atomically(path.resolve()) as draft, draft.open("wb") as file:
             yield file
-
-
-def check_output(target: Path, inputs: Iterable[Path]) -> None:
-    """Refuse an `--output` that would cost the user something."""
-    if target.is_dir() or not target.parent.is_dir():
-        raise MorlError(f"--output {target}: must be a file in a folder that exists")
-    if target.is_file() and any(file.exists() and file.samefile(target) for file in inputs):
-        raise MorlError(f"--output {target} is the input file, and the original would be lost")
 
 
 def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:

@@ -91,6 +91,10 @@ def test_a_split_is_seeded_and_keeps_a_source_together(write):
     path = write("a.jsonl", "\n".join(map(json.dumps, rows)))
     specs = DataSpec(path=path, parts={"dev": 0.2, "test": 10, "seed": 1}).by_part()
     assert tuple(map(read, specs.values())) == parts
+    recipe = load_recipe(
+        None, [f"data.all={path}", "data.all.parts={dev: 0.2, test: 10, seed: 1}", "data.train.limit=5"]
+    )
+    assert (read(recipe.data.train), read(recipe.data.test)) == (parts[0][:5], parts[2])
     assert read(specs["train"].model_copy(update={"limit": 5})) == parts[0][:5]
     for sizes, message in [({"dev": 100}, "nothing to train on"), ({"test": 1.5}, "a share under 1")]:
         with pytest.raises(MorlError, match=message):
