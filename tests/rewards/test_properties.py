@@ -93,5 +93,7 @@ def test_needs_are_enough_and_torch_random_state_is_untouched(metric):
 def test_catalog_describes_it(metric):
     (entry,) = [entry for entry in rewards.catalog() if entry["name"] == metric.name]
     assert entry["direction"] == ("higher" if metric.higher_is_better else "lower")
+    assert bool(metric.aspect) != (metric.name in ("repetition", "judge"))
+    assert metric.neutral == (metric.name in ("length_ratio", "edit_distance", "exact_match"))
     assert entry["summary"] and entry["range"]
     assert ({"device", "dtype", "trust_remote_code"} <= set(entry["options"])) == bool(metric.model)
