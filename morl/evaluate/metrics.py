@@ -19,9 +19,9 @@ from morl.evaluate.tables import escaped
 from morl.policy.codec import Codec
 from morl.policy.scoring import batch_of
 from morl.progress import progress
-from morl.storage.fingerprints import fingerprint, paths_in
+from morl.storage.fingerprints import paths_in
 from morl.train import processes
-from morl.train.cache import cached, code_of
+from morl.train.cache import cached, code_of, version_of
 from rewards import Metric, Reward, RewardError, Term
 from rewards.errors import RowError, Unreadable
 
@@ -183,7 +183,7 @@ class Metrics:
 
         compute = partial(processes.sharded, measure_share, list(zip(rows, texts, strict=True)))
         if cache and metric.kind:  # A user's function may read anything, so no key shows that its scores still hold.
-            files = [fingerprint(path) for path in paths_in([*_models(metric), metric.options])]
+            files = [version_of(name) for name in (*_models(metric), *map(str, paths_in(metric.options)))]
             found = cached(cache, [metric.signature, files, code_of(rewards), batch_of(codec, rows, texts)], compute)
         else:
             found = compute()

@@ -32,9 +32,8 @@ from morl.progress import progress
 from morl.settings.evaluation import PromptedModel
 from morl.settings.keywords import parse
 from morl.settings.sections import Decoding
-from morl.storage.fingerprints import fingerprint
 from morl.train import processes
-from morl.train.cache import cached, code_of
+from morl.train.cache import cached, code_of, version_of
 from rewards.endpoint import Endpoint
 from rewards.errors import describe
 
@@ -113,7 +112,7 @@ class Model(Run):
         def key() -> object:
             decoding = test.decoding.model_dump(exclude={"batch_size", "draft"})
             inputs = [(example.source, example.columns) for example in test.examples]
-            return [fingerprint(self.folder), self.options, decoding, code_of(morl.policy), inputs]
+            return [version_of(self.folder), self.options, decoding, code_of(morl.policy), inputs]
 
         return cached(test.cache, test.cache and key(), partial(processes.sharded, rewrite, test.examples))
 
@@ -137,20 +136,25 @@ class Api(Run):
 
     def __init__(self, settings: PromptedModel) -> None:
         self.settings, self.template = settings, settings.template
-        self.endpoint = partial(Endpoint, **settings.model_dump(exclude={"template"}), whole_only=True)
+        self.endpoint = partial(Endpoint, **settings.model_dump(exclude={"template"}))
         self.endpoint()
 
     def __str__(self) -> str:
         return str(self.settings)
 
     def outputs(self, test: TestSet) -> Outputs:
-        def ask() -> Outputs:
-            endpoint, replies = self.endpoint(cache=test.cache and test.cache / "replies"), []
-            for first in progress("Asking", range(0, len(test.examples), 32), unit="batch"):
-                replies += endpoint.complete([render(self.template, row) for row in test.examples[first : first + 32]])
-            return [(reply.strip(), bool(reply.strip())) for reply in replies]
+        def ask(prompts: list[str], whole_only: bool) -> list[str]:
+            cache = test.cache and test.cache / ("replies" if whole_only else "replies/cut-off")
+            endpoint, firsts = self.endpoint(cache=cache, whole_only=whole_only), range(0, len(prompts), 32)
+            batches = (prompts[first : first + 32] for first in progress("Asking", firsts, unit="batch"))
+            return [reply.strip() for batch in batches for reply in endpoint.complete(batch)]
 
-        return processes.on_main(ask)
+        prompts = [render(self.template, example) for example in test.examples]
+        whole = processes.on_main(lambda: ask(prompts, whole_only=True))
+        # A reply that was cut off is scored as far as it goes, as a policy's is.
+        again = [prompt for prompt, reply in zip(prompts, whole, strict=True) if not reply]
+        partial_replies = iter(processes.on_main(lambda: ask(again, whole_only=False)))
+        return [(reply or next(partial_replies), bool(reply)) for reply in whole]
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from math import hypot
 from statistics import median
 
 from morl.evaluate.comparison import INPUT, REFERENCE, Cell, Column, Comparison, Exhibit, System, Table
@@ -119,7 +120,7 @@ def warnings(comparison: Comparison) -> list[str]:
             if rows
         ]
         if system.name not in (INPUT, REFERENCE):
-            lines += _losses(comparison, system.name)
+            lines += _losses(comparison, system.name) + _within_spread(comparison, system.name)
     return lines + comparison.omissions
 
 
@@ -138,6 +139,19 @@ def _losses(comparison: Comparison, system: str) -> list[str]:
         for in_reward, names in losses.items()
         if names
     ]
+
+
+def _within_spread(comparison: Comparison, system: str) -> list[str]:
+    """Tests cover the choice of rows, so a marked gap may still be one that another seed would reverse."""
+    names = [
+        name
+        for name, ours in comparison.table.cells[system].items()
+        if ours.verdict
+        and (theirs := comparison.table.cells[comparison.baseline][name])
+        and abs((ours.value or 0) - (theirs.value or 0)) <= hypot(ours.spread or 0, theirs.spread or 0)
+    ]
+    gap = f"On {', '.join(names)}, the gap between {system} and {comparison.baseline}"
+    return [f"{gap} is smaller than the spread over seeds."] if names else []
 
 
 def decimals(table: Table, column: Column) -> int:

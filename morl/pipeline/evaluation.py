@@ -23,7 +23,7 @@ from morl.settings.sections import Decoding
 from morl.storage.fingerprints import fingerprint, flatten, paths_in
 from morl.storage.formats import MANIFEST
 from morl.train import processes
-from morl.train.cache import cached, code_of
+from morl.train.cache import cached, code_of, version_of
 
 log = logging.getLogger(__name__)
 
@@ -53,12 +53,13 @@ class Search(Run):
         def search() -> list[Any]:
             log.info(escaped(f"Rewriting {len(test.examples):,} test rows with {self.folder}."))
             choices = processes.sharded(rerank.rewriter(recipe, test.decoding, self.folder).attempt, test.examples)
-            firsts = [one.candidates[0]["output"] if one.candidates else one.text for one in choices]
-            return [[(first, one.finished), one[:2]] for first, one in zip(firsts, choices, strict=True)]
+            firsts = [{"output": one.text, "finished": one.finished} | (one.candidates or [{}])[0] for one in choices]
+            return [[(first["output"], first["finished"]), one[:2]] for first, one in zip(firsts, choices, strict=True)]
 
         inputs = [(example.source, example.references, example.columns) for example in test.examples]
         code = [code_of(package) for package in (morl.policy, morl.methods, rewards)]
-        key = [rerank.identity(recipe, self.folder, test.examples), test.decoding.model_dump(), code, inputs]
+        search_identity = rerank.identity(recipe, self.folder, test.examples)
+        key = [search_identity, version_of(self.folder), test.decoding.model_dump(), code, inputs]
         if recipe.needs_calibration:  # Relative limits and units are measured on these.
             key.append(flatten({"data": recipe.data, "start": fingerprint(recipe.ppo_start)}))
         return [both[self.ranked] for both in cached(test.cache, key, search)]

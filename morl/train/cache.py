@@ -3,10 +3,13 @@
 import hashlib
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from huggingface_hub import try_to_load_from_cache
 
 from morl.storage.fingerprints import fingerprint
 from morl.storage.writing import atomically
@@ -40,6 +43,14 @@ def _write(path: Path, rows: list[Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomically(path) as draft:
         draft.write_text(json.dumps({"version": FORMAT, "rows": rows}))
+
+
+def version_of(model: str) -> str:
+    """For a key: a file or folder by its content, and a hub model by the revision that was last fetched."""
+    with suppress(ValueError):  # It is no hub name.
+        if not Path(model).exists() and isinstance(config := try_to_load_from_cache(model, "config.json"), str):
+            return f"{model}@{Path(config).parent.name}"
+    return fingerprint(model)
 
 
 @cache

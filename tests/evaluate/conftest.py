@@ -16,6 +16,8 @@ TEXT_METRICS = {
 class Bench:
     """A folder with test data, in which to write outputs and evaluate them."""
 
+    stage = evaluate
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.output = folder / "run" / "evaluation"
@@ -67,3 +69,19 @@ class Bench:
 @pytest.fixture
 def bench(tmp_path):
     return Bench(tmp_path)
+
+
+@pytest.fixture
+def everywhere(bench, capsys):
+    """Assert that the terminal and every file of the last evaluation say these things."""
+
+    def check(*sentences):
+        places = {"terminal": capsys.readouterr().out}
+        places |= {name: bench.read(name) for name in ("report.html", "table.md", "table.tex")}
+        results = json.loads(bench.read("results.json"))
+        places["results.json"] = " ".join(results["warnings"] + results["notes"])
+        for place, text in places.items():
+            for sentence in sentences:
+                assert sentence in text.replace("\\_", "_"), place
+
+    return check

@@ -94,3 +94,51 @@ def test_every_trial_is_checked_before_any_is_run(tiny, tmp_path, settings, mess
 def test_a_stages_own_seed_is_where_its_runs_start(tiny, tmp_path):
     runs = sweep.plan(loader(tmp_path, tiny("bart"), sft={"seed": 7}, ppo={}), Sweep(seeds=2))
     assert [(run.sft.seed, run.ppo.seed) for run in runs["recipe"]] == [(7, 0), (8, 1)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"seeds": 2, "reseed": ["ppo"]}, "sweep.seeds would have no effect"),
+        ({"reseed": ["sft"]}, "sweep.reseed would have no effect"),
+        ({"variants": {"a": {"sweep.seeds": 2}}}, "would change nothing"),
+        ({"variants": {"theirs": {}}}, "already has a row of that name"),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_refused(tiny, tmp_path, settings, message):
+    with pytest.raises(MorlError, match=message):
+        sweep.plan(loader(tmp_path, tiny("llama"), sft={}), Sweep(**settings))
+
+
+def test_an_ablation_follows_a_sweep_section_that_has_no_trials_of_its_own(tmp_path):
+    load = loader(tmp_path, "model", terms={"same": {"metric": "chrf"}}, ppo={}, sweep={"choose": "overlap"})
+    assert sweep.ablation(load([])).choose == "overlap"
+
+
+def test_a_users_folder_is_refused_before_any_training(tiny, tmp_path):
+    (tmp_path / "run/sweep/test").mkdir(parents=True)
+    (tmp_path / "run/sweep/test/table.tex").write_text("mine")
+    with pytest.raises(MorlError, match="files that MORL did not write"):
+        sweep.run(loader(tmp_path, tiny("llama"), sft={}), Sweep())
+    assert not (tmp_path / "run/trials").exists()
+
+
+def test_the_winner_is_disclosed_and_an_earlier_sweeps_choice_goes(tiny, tmp_path):
+    load = loader(tmp_path, tiny("gpt2"), reward="brevity", prompt={"template": "{open}{source}{close}{open}"})
+    variants = {name: {"prompt.delimiter": name} for name in ("round", "quotes")}
+
+    def run(**settings):
+        fixed = [
+            f"data.dev={tmp_path / 'train.jsonl'}",
+            "evaluate.baseline=theirs",
+            "evaluate.decoding.max_new_tokens=2",
+        ]
+        sweep.run(lambda more: load([*fixed, *more]), Sweep(variants=variants, **settings))
+        return json.loads((tmp_path / "run/sweep/test/results.json").read_text())
+
+    results = run(choose="overlap")
+    assert results["baseline"] == "theirs"
+    assert any("had the best overlap on dev, of 2 trials" in note for note in results["notes"])
+    assert any("24 of 24 test rows are also in the dev data" in warning for warning in results["warnings"])
+    run()
+    assert [path.name for path in (tmp_path / "run/sweep").iterdir()] == ["test"]
