@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from rewards.edits import is_respelling, tokens
+from rewards.edits import align, is_respelling, tokens
 
 
 def _words(text: str) -> frozenset[str]:
@@ -30,6 +30,13 @@ FUNCTION_WORDS = _words(
     because since if such like"""
 )
 NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
+# The commonest words of other languages in the Latin script, less any that English text has.
+_FOREIGN = _words(
+    """der das und ist nicht ein eine einen zu mit sich auf für von dem des sind wir ich wird auch sehr im
+    le les une est du dans que qui pas pour sur avec sont nous je ce cette elle il au aux très
+    el los las una es en por con para se su muy pero lo la di che è gli della sono più não uma são os muito
+    het een niet zijn ik dat voor och är att inte det som på og ikke jest nie się że ve bir bu için yang tidak ja ei"""
+)
 
 # Words that can do a negation's or a hedge's work, as when "not able" becomes "unable", or "about" "roughly".
 _LIKE_NEGATION = re.compile(r"(un|non|dis|i[nmlr]|lack|fail|absen)\w*|\w+less|few|little|rarely|seldom|hardly")
@@ -47,6 +54,7 @@ class WordChanges(NamedTuple):
     lost: int  # Content words that are gone, replaced or not.
     added: int
     critical: int  # Negations, hedges and numbers that came or went.
+    dropped: bool  # Whether an edit takes out a content word and puts nothing in its place.
 
 
 def word_changes(source: str, rewrite: str) -> WordChanges:
@@ -59,7 +67,25 @@ def word_changes(source: str, rewrite: str) -> WordChanges:
     )
     lost, added = _unmatched(set(old) - set(new), come), _unmatched(set(new) - set(old), gone)
     critical += max(sum(word[0].isdigit() for word in side) for side in (lost, added))
-    return WordChanges(len(lost), len(added), critical)
+    replacements = {*added, *(INTENSIFIERS | NEGATIONS).intersection(come)}
+    dropped = bool(lost) and any(
+        any(set(words(source[start:end])).intersection(lost) for start, end, _ in edit.spans)
+        and all(replacements.isdisjoint(words(text)) for _, _, text in edit.spans)
+        for edit in align(source, rewrite)
+    )
+    return WordChanges(len(lost), len(added), critical, dropped)
+
+
+def is_foreign(text: str) -> bool:
+    """Whether a text is plainly not English. One that is too short to tell is taken to be English."""
+    letters = [char for char in text if char.isalpha()]
+    found = [word for word in re.findall(r"\w+", text.lower()) if word.isalpha()]
+    english = sum(word in FUNCTION_WORDS or word in NEGATIONS for word in found)
+    # Latin letters end at U+024F. Fewer than a few others may be the symbols of a formula.
+    if sum(char > "\u024f" for char in letters) > max(3, len(letters) / 2):
+        return True
+    # About four words in ten of English prose are function words.
+    return sum(word in _FOREIGN for word in found) > max(1, english) or len(set(found)) > 12 * (english + 2)
 
 
 def words(text: str) -> list[str]:

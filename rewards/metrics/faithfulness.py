@@ -1,35 +1,51 @@
 """The probability that a rewrite keeps its source's meaning."""
 
+import functools
+import logging
+import math
 from collections import OrderedDict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from rewards.checkpoint import Checkpoint
-from rewards.errors import RewardError
+from rewards.errors import RewardError, Unreadable
 from rewards.metric import Metric, Pair, best_match
 from rewards.metrics.style import class_names, label_index
 from rewards.passages import passages
-from rewards.words import word_changes
+from rewards.words import is_foreign, word_changes
 
 DEFAULT_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
 REMEMBERED = 50_000  # Sentence pairs. PPO and checking meet the same ones again and again.
+
+log = logging.getLogger(__name__)
 
 
 class Weights(NamedTuple):
     """What is added to the model's log-odds of entailment. An adapted model has its own, in its config."""
 
-    bias: float = 1.7  # So that a little over 95% of the bundled sample's training references score over 0.5.
+    bias: float = 1.5  # So that a little over 95% of the bundled sample's references score over 0.5.
     content: float = 1.5  # Times the log of 1 + the content words lost, and the same of those added.
-    critical: float = 3.0  # For each negation, hedge or number that came or went.
+    critical: float = 2.0  # For each negation, hedge or number that came or went.
+    dropped: float = 1.0  # If a content word went with nothing in its place.
 
     def offset(self, source: str, rewrite: str) -> float:
-        lost, added, critical = word_changes(source, rewrite)
-        return self.bias - self.content * float(np.log1p(lost) + np.log1p(added)) - self.critical * critical
+        lost, added, critical, dropped = word_changes(source, rewrite)
+        reworded = math.log1p(lost) + math.log1p(added)
+        return self.bias - self.content * reworded - self.critical * critical - self.dropped * dropped
 
 
-def faithfulness(model: str = DEFAULT_MODEL, label: str | int = "entailment", **runtime: Any) -> Metric:
+# Without word lists, only numbers can be compared.
+ANY_LANGUAGE = Weights(bias=0, content=0, dropped=0)
+
+
+def faithfulness(
+    model: str = DEFAULT_MODEL,
+    label: str | int = "entailment",
+    language: Literal["english", "any"] = "english",
+    **runtime: Any,
+) -> Metric:
     """Probability that the completion keeps the source's meaning, in the sentence where it does so least."""
     checkpoint = Checkpoint(model, **runtime)
     memo: OrderedDict[Pair, float] = OrderedDict()
@@ -37,18 +53,41 @@ def faithfulness(model: str = DEFAULT_MODEL, label: str | int = "entailment", **
     def entailed() -> int:
         return entailment_index(class_names(checkpoint), label, model)
 
+    @functools.cache
+    def warn_once() -> None:
+        log.warning("faithfulness reads English. Sentences in another language score 0 if they are changed.")
+
+    def probabilities(pairs: list[Pair]) -> list[float]:
+        own = getattr(checkpoint.config, "faithfulness", {})
+        weights = Weights(**own) if language == "english" else ANY_LANGUAGE._replace(**own)
+        values = np.exp(-np.logaddexp(0, -_log_odds(checkpoint, entailed(), weights, pairs)))
+        if language == "english" and any(foreign := [is_foreign(old) for old, _ in pairs]):
+            warn_once()
+            values[foreign] = 0
+        return values.tolist()
+
     def score(pairs: list[Pair]) -> list[float]:
+        if language == "english":
+            require_english(source for source, _ in pairs)
         rows = [changed_sentences(*pair) for pair in pairs]
         needed = dict.fromkeys(pair for row in rows for pair in row)
         known = {pair: memo.pop(pair) for pair in needed if pair in memo}
         if new := [pair for pair in needed if pair not in known]:
-            known |= zip(new, _probabilities(checkpoint, entailed(), new), strict=True)
+            known |= zip(new, probabilities(new), strict=True)
         memo.update(known)
         while len(memo) > REMEMBERED:
             memo.popitem(last=False)
         return [min((known[pair] for pair in row), default=1.0) for row in rows]
 
     return best_match("sources", score, aspect="meaning", bounds=(0, 1), model=model, verify=entailed)
+
+
+def require_english(sources: Iterable[str]) -> None:
+    if is_foreign(" ".join(dict.fromkeys(sources))):
+        raise Unreadable(
+            "the sources do not look like English, which the default model and the word lists are for. "
+            "Give the metric a multilingual entailment model, and language: any"
+        )
 
 
 def changed_sentences(source: str, rewrite: str) -> list[Pair]:
@@ -63,12 +102,10 @@ def entailment_index(names: Sequence[str], label: str | int, model: str) -> int:
     return label_index(label, names)
 
 
-def _probabilities(checkpoint: Checkpoint, entailed: int, pairs: list[Pair]) -> list[float]:
+def _log_odds(checkpoint: Checkpoint, entailed: int, weights: Weights, pairs: list[Pair]) -> np.ndarray:
     from rewards.neural.heads import class_logits
 
     # Forward entailment sees what was added, and backward what was lost.
     logits = class_logits(checkpoint, [*pairs, *((new, old) for old, new in pairs)])
     log_odds = logits[:, entailed] - np.logaddexp.reduce(np.delete(logits, entailed, axis=1), axis=1)
-    weights = Weights(**getattr(checkpoint.config, "faithfulness", {}))
-    total = log_odds.reshape(2, -1).mean(0) + [weights.offset(*pair) for pair in pairs]
-    return np.exp(-np.logaddexp(0, -total)).tolist()
+    return log_odds.reshape(2, -1).mean(0) + [weights.offset(*pair) for pair in pairs]

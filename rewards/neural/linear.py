@@ -71,6 +71,25 @@ class Gelu(NewGELUActivation):
         return nn.functional.gelu(rows, approximate="tanh")
 
 
+def trim_positions(model: Any) -> Any:
+    """Have DeBERTa attend over only the relative positions that its input has. The result is the same.
+
+    As it comes, each layer projects all 512 and copies them for each row, which for sentences is half its work.
+    """
+    for layer in model.modules():
+        if type(layer).__name__ == "DisentangledSelfAttention" and hasattr(layer, "pos_ebd_size"):
+            layer.register_forward_pre_hook(_nearby_positions, with_kwargs=True)
+    return model
+
+
+def _nearby_positions(layer: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    if not arguments or (table := keywords.get("rel_embeddings")) is None:
+        return None
+    middle = len(table) // 2
+    layer.pos_ebd_size = reach = min(arguments[0].shape[1], middle)
+    return arguments, keywords | {"rel_embeddings": table[middle - reach : middle + reach]}
+
+
 def quicken(model: Any) -> Any:
     """Have a model's plain layers use `linear`. Its weights and their names stay as they are."""
     for layer in model.modules():
@@ -83,4 +102,4 @@ def quicken(model: Any) -> Any:
             if not layer.weight.requires_grad:
                 # oneDNN prefers the other layout in memory, which an optimiser and safetensors would refuse.
                 layer.weight.data = layer.weight.T.contiguous().T
-    return model
+    return trim_positions(model)

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import rewards
+from rewards.errors import Unreadable
 from rewards.metrics import faithfulness
 from rewards.neural import heads
 from rewards.passages import LONGEST, passages
-from rewards.words import word_changes
+from rewards.words import is_foreign, word_changes
 
 
 @pytest.fixture
@@ -55,18 +56,49 @@ def test_a_text_with_no_stops_is_cut_between_words():
 @pytest.mark.parametrize(
     ("source", "rewrite", "expected"),
     [
-        ("The results was realy good.", "The result is really good.", (0, 0, 0)),
-        ("We can't see 3 of 1,200.", "We cannot see three of 1200.", (0, 0, 0)),
-        ("It is smooth.", "It is not smooth.", (0, 0, 1)),
-        ("It may help.", "It helps.", (1, 0, 1)),
-        ("It took about 5 days.", "It took roughly 5 days.", (0, 1, 0)),
-        ("It is not able to.", "It is unable to.", (0, 0, 0)),
-        ("We saw 1200 birds.", "We saw 1201 birds.", (1, 1, 1)),
-        ("We saw old birds.", "We saw birds.", (1, 0, 0)),
+        ("The results was realy good.", "The result is really good.", (0, 0, 0, False)),
+        ("We can't see 3 of 1,200.", "We cannot see three of 1200.", (0, 0, 0, False)),
+        ("It is smooth.", "It is not smooth.", (0, 0, 1, False)),
+        ("It may help.", "It helps.", (1, 0, 1, True)),
+        ("It took about 5 days.", "It took roughly 5 days.", (0, 1, 0, False)),
+        ("It is not able to.", "It is unable to.", (0, 0, 0, False)),
+        ("We saw 1200 birds.", "We saw 1201 birds.", (1, 1, 1, False)),
+        ("We saw old birds.", "We saw birds.", (1, 0, 0, True)),
     ],
 )
 def test_word_changes(source, rewrite, expected):
     assert word_changes(source, rewrite) == expected
+
+
+GERMAN = "Die Ergebnisse sind gut und das Modell ist klein."
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (GERMAN, True),
+        ("Los resultados son muy buenos para el modelo.", True),
+        ("Результаты хорошие.", True),
+        ("结果很好。", True),
+        ("Smith et al. and van der Berg et al. flew to Los Angeles.", False),
+        ("Let α + β = γ.", False),
+        ("Results", False),
+        ("", False),
+    ],
+)
+def test_other_languages_are_recognised(text, expected):
+    assert is_foreign(text) == expected
+
+
+def test_another_language_is_never_scored_as_if_it_were_english(variant, caplog):
+    metric = rewards.load("faithfulness", model=variant("nli"))
+    batch = {"sources": [GERMAN], "completions": [GERMAN.replace("klein", "winzig")]}
+    with pytest.raises(Unreadable, match="language: any"):
+        metric(**batch)
+    assert rewards.load("faithfulness", model=variant("nli"), language="any")(**batch)[0] > 0
+    english = "It is the data that we have, and it is in the model. "
+    assert metric(**{name: [english + texts[0]] for name, texts in batch.items()}) == [0]
+    assert "another language" in caplog.text
 
 
 def test_only_changed_sentences_reach_the_model_and_only_once(variant, asked):

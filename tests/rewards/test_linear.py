@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+from transformers import DebertaV2Config, DebertaV2Model
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
@@ -29,3 +30,15 @@ def test_quickened_layers_give_the_same_outputs_and_gradients(kind, shape):
 def test_so_does_the_activation():
     rows = torch.linspace(-6, 6, 99)
     torch.testing.assert_close(quicken(NewGELUActivation())(rows), NewGELUActivation()(rows))
+
+
+def test_deberta_gives_the_same_states_with_fewer_positions():
+    torch.manual_seed(0)
+    shape = {"vocab_size": 20, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    positions = {"relative_attention": True, "position_buckets": 16, "pos_att_type": ["c2p", "p2c"]}
+    plain = DebertaV2Model(DebertaV2Config(**shape, **positions, num_hidden_layers=1, initializer_range=0.5)).eval()
+    quick = quicken(copy.deepcopy(plain))
+    for length in (3, 40, 1, 12):
+        ids = torch.randint(20, (2, length))
+        torch.testing.assert_close(quick(ids).last_hidden_state, plain(ids).last_hidden_state)
+    assert quick.encoder.layer[0].attention.self.pos_ebd_size == 12
