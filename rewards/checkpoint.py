@@ -92,7 +92,18 @@ class Checkpoint:
 
     def weights(self, head: str) -> Any:
         """The model under `transformers.AutoModel{head}`, such as `ForCausalLM`: frozen, and shared between metrics."""
-        return self._shared(head, lambda device: self.load(head).to(device))
+
+        def load(device: str) -> Any:
+            import torch
+
+            from rewards.neural.linear import halve, quicken
+
+            if self.dtype == "float32" or not head.endswith("LM"):
+                return self.load(head).to(device)
+            model = quicken(self.load(head, dtype="auto").requires_grad_(False))
+            return halve(model, getattr(torch, self.dtype)).to(device)
+
+        return self._shared(head, load)
 
     def load(self, head: str, new_head: bool = False, **settings: Any) -> Any:
         """A copy of that model on the CPU. All its weights come from the files, unless `new_head` allows one."""

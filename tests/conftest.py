@@ -13,6 +13,23 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run the tests marked any_device, on the GPU")
+
+
+def pytest_configure(config):
+    """Most tests compare runs bit for bit or start several processes, so they use the CPU on any machine."""
+    config.addinivalue_line("markers", "any_device: follows the model's device, and so runs with --gpu too")
+    if not config.option.gpu:
+        os.environ.update(CUDA_VISIBLE_DEVICES="", DS_ACCELERATOR="cpu")
+        return
+    import torch
+
+    if not torch.cuda.is_available():
+        raise pytest.UsageError("--gpu: torch finds no GPU")
+    config.option.markexpr = "any_device"
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """`tiny("bart")` is the folder of a tiny BART."""

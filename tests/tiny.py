@@ -44,6 +44,16 @@ def tokenizer(family):
 def model(family, vocabulary):
     ids = {"vocab_size": vocabulary, "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": WINDOW}
+    if family == "large_logits":
+        # Like the real GPT-2's, its logits are all near -100, and are too coarse in bf16.
+        gpt2 = model("gpt2", vocabulary).requires_grad_(False)
+        gpt2.transformer.wte.weight[:, 0], gpt2.transformer.ln_f.weight[0], gpt2.transformer.ln_f.bias[0] = 1, 0, -100
+        return gpt2
+    if family == "large_activations":
+        # Like the real flan-T5's, its feed-forward layers return values beyond the range of fp16.
+        t5 = model("t5", vocabulary).requires_grad_(False)
+        t5.encoder.block[-1].layer[-1].DenseReluDense.wo.weight *= 1e5
+        return t5
     if family == "bart":
         halves = {
             f"{half}_{key}": value
@@ -77,8 +87,8 @@ def model(family, vocabulary):
 
 
 def build(family, folder):
-    """Save a model of a policy family, or a "bloom", "classifier", "encoder" or "masked" one."""
-    words = tokenizer(family)
+    """Save a model of a policy family, or of another kind that `model` names."""
+    words = tokenizer({"large_logits": "gpt2", "large_activations": "t5"}.get(family, family))
     with torch.random.fork_rng():
         torch.manual_seed(0)
         model(family, len(words)).save_pretrained(folder)

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
-from transformers.pytorch_utils import Conv1D
 
 from morl.policy.codec import Pair, Tokens
-from morl.policy.logprobs import chosen_logprobs
 from morl.policy.packing import ATTENTION_PARITY, DROPOUT_PARITY, Layout, Tree, deal, kindred
 from rewards.neural.batching import pad
+from rewards.neural.linear import half_layers
+from rewards.neural.vocabulary import chosen_logprobs, logits_only_at
 
 # These are tested to honour any positions and any attention mask. Others get padded batches and no drafts.
 RAGGED = {"bart", "gpt2", "llama", "opt"}
@@ -115,15 +115,8 @@ class Network(nn.Module):
         use_cache: bool = False,
     ) -> Output:
         """One pass of the decoder over `ids` [rows, width], with logits only at `slots` of the flattened rows."""
-        chosen: list[Tensor] = []
-
-        def choose(_: nn.Module, arguments: tuple[Tensor]) -> Tensor:
-            chosen.append(arguments[0].flatten(0, 1)[slots])
-            return chosen[0][None]
-
         caching = {"use_cache": use_cache} | ({} if cache is None else {"cache": cache})
-        # A hook, so that whatever the model does to its logits afterwards still happens.
-        with self.precision(), self.model.get_output_embeddings().register_forward_pre_hook(choose):
+        with self.precision(), logits_only_at(self.model, slots) as hidden:
             if self.start:
                 with _placed(self.model.get_decoder(), positions if self.ragged else None):
                     output = self.model(
@@ -136,21 +129,39 @@ class Network(nn.Module):
             else:
                 placing = {"position_ids": positions} if self._takes_positions else {}
                 output = self.model(input_ids=ids, attention_mask=mask, **placing, **caching)
-            values = self.value_head(chosen[0])[:, 0] if self.value_head else chosen[0].new_zeros(len(slots))
-        return Output(output.logits.squeeze(0).float(), values.float(), output.cache if use_cache else None)
+        logits = output.logits.squeeze(0).float()
+        with torch.autocast(self.device.type, enabled=False):
+            values = (
+                self.value_head(hidden[0][slots].float())[:, 0] if self.value_head else logits.new_zeros(len(slots))
+            )
+        return Output(logits, values, output.cache if use_cache else None)
+
+    def cast_weights(self) -> dict[nn.Module, nn.Parameter]:
+        """Convert weights as autocast would at every pass, which changes no result. Returns those it replaced."""
+        layers = half_layers(self.model, self.autocast).values() if self.autocast else ()
+        originals = {layer: layer.weight for layer in layers}
+        for layer, weight in originals.items():
+            layer.weight = nn.Parameter(weight.detach().to(self.autocast), requires_grad=False)
+        return originals
 
     @contextmanager
     def cast_once(self) -> Iterator[None]:
-        """For many passes without gradients. Autocast alone would convert every weight again at each of them."""
-        layers = [layer for layer in self.model.modules() if self.autocast and isinstance(layer, nn.Linear | Conv1D)]
-        masters = [layer.weight for layer in layers]
+        """`cast_weights` for a while, for many passes without gradients."""
+        originals = self.cast_weights()
         try:
-            for layer in layers:
-                layer.weight = nn.Parameter(layer.weight.detach().to(self.autocast), requires_grad=False)
             yield
         finally:
-            for layer, master in zip(layers, masters, strict=True):
-                layer.weight = master
+            for layer, weight in originals.items():
+                layer.weight = weight
+
+    @contextmanager
+    def in_fp32(self) -> Iterator[None]:
+        """Run as the exported model will, whatever the precision of training."""
+        autocast, self.autocast = self.autocast, None
+        try:
+            yield
+        finally:
+            self.autocast = autocast
 
     def precision(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.autocast, enabled=self.autocast is not None)

@@ -17,7 +17,7 @@ class Reference:
 
     def __init__(self, network: Network, lora: bool, deepspeed: bool) -> None:
         self._policy, self._lora = network, lora
-        # Frozen weights, such as embeddings, are shared, unless DeepSpeed is about to cast or shard them in place.
+        # Frozen weights, such as embeddings, are shared, unless DeepSpeed is about to shard them in place.
         shared = {id(weight): weight for weight in network.parameters() if not (weight.requires_grad or deepspeed)}
         self._network = network if lora else copy.deepcopy(network, shared).requires_grad_(False)
 
@@ -26,8 +26,8 @@ class Reference:
         """Of each completion token. The arithmetic is the policy's own, so that KL starts from zero."""
         network = self._network
         network.autocast = self._policy.autocast
-        if network.model.dtype != self._policy.model.dtype:
-            network.to(self._policy.model.dtype)
+        if not self._lora:
+            network.cast_weights()
         found: dict[Pair, list[float]] = {}
         with adapters.disabled(network) if self._lora else nullcontext():
             for batch in micro_batches(

@@ -39,7 +39,8 @@ def roll_out(
     def share(rows: list[int]) -> list[Rollout]:
         mine = [examples[row] for row in rows]
         requests = [policy.codec.request(example, decoding.max_new_tokens) for example in mine]
-        with policy.network.cast_once():
+        # Greedy outputs choose the policy to export, so they must be the ones that the export will write.
+        with policy.network.cast_once() if seeds else policy.network.in_fp32():
             completions = policy.complete(requests, decoding, [seeds[row] for row in rows] if seeds else None)
         texts = [policy.codec.text(completion.tokens) for completion in completions]
         ids = [list(completion.tokens) for completion in completions]

@@ -1,10 +1,14 @@
-"""Optimiser steps that come out the same on one process, under DDP and under each ZeRO stage."""
+"""Optimiser steps that come out the same on one process, under DDP and under each ZeRO stage.
+
+Weights are fp32 in every layout. Half precision is autocast around the forward pass, and never DeepSpeed's own, which
+rounds the weights that are sampled from and exported.
+"""
 
 import math
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,12 +27,15 @@ from morl.errors import MorlError
 from morl.settings.sections import Optimisation
 from morl.settings.training import Hardware, Runtime
 from morl.train import processes, zero
+from rewards.neural.batching import by_tokens
 
 T = TypeVar("T")
 Losses = Callable[[nn.Module, list[T]], dict[str, Tensor]]
 """Sums over a micro-batch. The one called `loss` is minimised, and the rest are logged."""
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+# As in torch's GradScaler: fp16's loss scale halves at each overflow, and doubles after this many steps without one.
+FIRST_SCALE, GROWTH_INTERVAL = 2.0**16, 2000
 
 
 def reseed(*numbers: int) -> None:
@@ -57,51 +64,28 @@ def check(runtime: Runtime) -> None:
     if resolve_precision(runtime.hardware) == "fp16" and processes.device().type == "cpu":
         raise MorlError("hardware.precision=fp16 needs a GPU. On a CPU, use bf16 or fp32")
     if runtime.deepspeed:
-        zero.read_config(runtime.deepspeed)
+        zero.check(runtime.deepspeed)
 
 
 def micro_batches(items: Sequence[T], size: Callable[[T], int], budget: int, padded: bool) -> list[list[T]]:
     """Consecutive items, up to `budget` tokens at a time. If batches are padded, like lengths go together."""
-    batches: list[list[T]] = []
-    load = 0
-    for item in sorted(items, key=size, reverse=True) if padded else items:
-        cost = size(batches[-1][0]) if padded and batches else size(item)
-        if not batches or load + cost > budget:
-            batches.append([])
-            load, cost = 0, size(item)
-        batches[-1].append(item)
-        load += cost
-    return batches
+    batches = by_tokens([size(item) for item in items], budget, padded=padded)
+    return [[items[index] for index in batch] for batch in batches]
 
 
 class Engine:
+    """A module with its optimiser, on this process's device."""
+
     def __init__(self, module: nn.Module, settings: Optimisation, runtime: Runtime, momentum: float = 0.9) -> None:
         processes.start(runtime.deepspeed is not None)
         check(runtime)
         self.module, self.settings = module, settings
         self.deepspeed = uses_deepspeed(runtime)
-        cpu = processes.device().type == "cpu"
-        self.budget = runtime.hardware.micro_batch_tokens or (2048 if cpu else 8192)
-        precision = resolve_precision(runtime.hardware)
-        plugin = zero.plugin(runtime.deepspeed, settings.max_grad_norm, precision) if self.deepspeed else None
-        # Each stage has its own clipping and optimiser, and accelerate keeps the first ones that it sees.
-        AcceleratorState._reset_state()
-        self.accelerator = Accelerator(
-            cpu=cpu and not self.deepspeed,
-            mixed_precision="no" if precision == "fp32" else precision,
-            deepspeed_plugin=plugin,
-            gradient_accumulation_steps=1,
-        )
-        # Otherwise, after a ZeRO-3 start, transformers shards every model that it loads: metrics, and later stages'.
-        unset_hf_deepspeed_config()
-        if self.deepspeed != (self.accelerator.distributed_type == DistributedType.DEEPSPEED):
-            raise MorlError("DeepSpeed was asked for, but this launch would run without it")
+        device = processes.device()
+        self.budget = runtime.hardware.micro_batch_tokens or (2048 if device.type == "cpu" else 8192)
+        plugin = zero.plugin(runtime.deepspeed, settings.max_grad_norm) if self.deepspeed else None
         self.zero_stage: int | None = plugin.deepspeed_config["zero_optimization"]["stage"] if plugin else None
-        self.skips_overflow = precision == "fp16"
-        # DeepSpeed casts the weights themselves.
-        self.autocast = None if precision == "fp32" or self.deepspeed else DTYPES[precision]
-        if runtime.hardware.activation_checkpointing:
-            _checkpoint_layers(module)
+        self.accelerator = _accelerator(plugin)
         self.trained = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
         groups = [
             {
@@ -110,16 +94,34 @@ class Engine:
             }
             for matrix, decay in ((True, settings.weight_decay), (False, 0.0))
         ]
-        module.to(processes.device())
+        module.to(device)
         optimizer = torch.optim.AdamW(
             [group for group in groups if group["params"]], settings.learning_rate, (momentum, 0.999), fused=True
         )
+        self._undo = ExitStack()
+        self.autocast = HALF_DTYPES.get(resolve_precision(runtime.hardware))
+        if self.autocast:
+            self._wrap_forward(module, torch.autocast(device.type, self.autocast))
+        if runtime.hardware.activation_checkpointing:
+            # transformers' own switch works only in training mode, which would turn dropout on in PPO.
+            for layer in module.modules():
+                if isinstance(layer, GradientCheckpointingLayer):
+                    self._wrap_forward(layer, _recomputed)
         self.wrapped, self.optimizer = self.accelerator.prepare(module, optimizer)
+        self._scaled = self.autocast == torch.float16
+        self._scaler = {"scale": FIRST_SCALE if self._scaled else 1.0, "good_steps": 0}
+        for weight in self.trained.values() if self._scaled else ():
+            # Unscaled as they arrive, so that DeepSpeed and DDP see only true gradients.
+            self._undo.enter_context(weight.register_hook(lambda gradient: gradient / self._scaler["scale"]))
+
+    def _wrap_forward(self, module: nn.Module, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+        module.forward = wrap(module.forward)
+        self._undo.callback(delattr, module, "forward")
 
     def update(self, batches: list[list[T]], losses: Losses[T], total: int, rate: float) -> dict[str, float]:
         """One step on this process's micro-batches. `total` counts what the sums run over, on all processes.
 
-        Returns the mean of each sum, and the gradient's norm.
+        Returns the mean of each sum and the gradient's norm. In fp16, `skipped` is 1 if that overflowed, else 0.
         """
         for group in self.optimizer.param_groups:
             group["lr"] = rate
@@ -132,7 +134,7 @@ class Engine:
             with nullcontext() if last or self.deepspeed else self.accelerator.no_sync(self.wrapped):
                 terms = losses(self.wrapped, batches[index] if real else spare)
                 # Gradients are averaged over the processes, and this makes that a sum.
-                loss = terms["loss"] * (real * processes.count() / total)
+                loss = terms["loss"] * (real * processes.count() / total * self._scaler["scale"])
                 if self.deepspeed:
                     self.wrapped.set_gradient_accumulation_boundary(last)
                     self.wrapped.backward(loss)
@@ -146,17 +148,24 @@ class Engine:
         return means | self._step()
 
     def _step(self) -> dict[str, float]:
-        if self.deepspeed:
-            self.wrapped.step()
+        if self.zero_stage:
+            self.wrapped.step()  # It clips, and skips a step whose gradient is not finite.
             norm = float(self.wrapped.get_global_grad_norm() or 0)
         else:
-            norm = float(self.accelerator.clip_grad_norm_(self.trained.values(), self.settings.max_grad_norm))
-            self.optimizer.step()
-            self.optimizer.zero_grad()
-        if self.skips_overflow and not math.isfinite(norm):
+            norm = float(nn.utils.clip_grad_norm_(self.trained.values(), self.settings.max_grad_norm))
+            if math.isfinite(norm):
+                (self.wrapped if self.deepspeed else self.optimizer).step()
+            self.module.zero_grad()
+        scaler = self._scaler
+        if not math.isfinite(norm) and scaler["scale"] > 1:
+            scaler.update(scale=scaler["scale"] / 2, good_steps=0)
             return {"skipped": 1}
         self._require_finite("gradient", norm)
-        return {"grad_norm": norm} | ({"skipped": 0} if self.skips_overflow else {})
+        if not self._scaled:
+            return {"grad_norm": norm}
+        scaler["good_steps"] += 1
+        scaler["scale"] *= 2 if scaler["good_steps"] % GROWTH_INTERVAL == 0 else 1
+        return {"grad_norm": norm, "skipped": 0}
 
     @staticmethod
     def _require_finite(name: str, value: float) -> None:
@@ -170,10 +179,6 @@ class Engine:
         """Inside this, every process has all the weights and may run the module at its own pace."""
         return zero.gathered(self.wrapped) if self.zero_stage == 3 else nullcontext()
 
-    def exporting(self) -> AbstractContextManager[None]:
-        """Inside this, which every process must enter, the module's `state_dict` has the whole fp32 weights."""
-        return self.whole()
-
     @property
     def layout(self) -> str:
         """A checkpoint opens only under the layout that wrote it."""
@@ -181,38 +186,50 @@ class Engine:
 
     def save(self, folder: Path) -> None:
         if self.deepspeed:
-            self.wrapped.save_checkpoint(folder, tag="engine", save_latest=False)
+            self.wrapped.save_checkpoint(folder, "engine", {"scaler": self._scaler}, save_latest=False)
         elif processes.is_main():
-            scaler = self.accelerator.scaler
-            state = {"weights": self.trained, "optimizer": self.optimizer.state_dict()}
+            state = {"weights": self.trained, "optimizer": self.optimizer.state_dict(), "scaler": self._scaler}
             with (folder / "engine.pt").open("wb") as file:
-                torch.save(state | {"scaler": scaler.state_dict() if scaler else None}, file)
+                torch.save(state, file)
 
     def load(self, folder: Path) -> None:
-        if self.deepspeed:
-            self.wrapped.load_checkpoint(folder, tag="engine")
-            return
-        state = torch.load(folder / "engine.pt", map_location="cpu", weights_only=True)
-        with torch.no_grad():
-            for name, weight in self.trained.items():
-                weight.copy_(state["weights"][name])
+        state = zero.load(self.wrapped, folder) if self.deepspeed else self._load(folder / "engine.pt")
+        # A run may resume in another precision.
+        if self._scaled and (saved := state.get("scaler")) and saved["scale"] > 1:
+            self._scaler.update(scale=saved["scale"], good_steps=saved.get("good_steps", 0))
+
+    @torch.no_grad()
+    def _load(self, file: Path) -> dict[str, Any]:
+        state = torch.load(file, map_location="cpu", weights_only=True)
+        for name, weight in self.trained.items():
+            weight.copy_(state["weights"][name])
         self.optimizer.load_state_dict(state["optimizer"])
-        if self.accelerator.scaler and state["scaler"]:
-            self.accelerator.scaler.load_state_dict(state["scaler"])
+        return state
 
     def close(self) -> None:
-        """Free the optimiser for the next stage."""
+        """Free the optimiser for the next stage, and take the engine's hooks off the module."""
+        self._undo.close()
         self.wrapped, self.optimizer = self.accelerator.free_memory(self.wrapped, self.optimizer)
 
 
-def _checkpoint_layers(module: nn.Module) -> None:
-    """transformers' own switch works only in training mode, which would turn dropout on in PPO."""
+def _accelerator(plugin: Any) -> Any:
+    # accelerate keeps the first settings that it sees, and has no public way to give a later stage its own.
+    AcceleratorState._reset_state()
+    cpu = processes.device().type == "cpu" and not plugin
+    accelerator = Accelerator(cpu=cpu, mixed_precision="no", deepspeed_plugin=plugin, gradient_accumulation_steps=1)
+    # Otherwise, after a ZeRO-3 start, transformers shards every model that it loads: metrics, and later stages'.
+    unset_hf_deepspeed_config()
+    if bool(plugin) != (accelerator.distributed_type == DistributedType.DEEPSPEED):
+        raise MorlError("DeepSpeed was asked for, but this launch would run without it")
+    return accelerator
 
-    def recomputed(forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+
+def _recomputed(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """A layer's `forward`, which keeps no activations and runs again in the backward pass."""
+
+    def checkpointed(*arguments: Any, **options: Any) -> Any:
         if not torch.is_grad_enabled():
             return forward(*arguments, **options)
         return checkpoint(partial(forward, **options), *arguments, use_reentrant=False)
 
-    for layer in module.modules():
-        if isinstance(layer, GradientCheckpointingLayer):
-            layer.forward = partial(recomputed, layer.forward)
+    return checkpointed

@@ -86,7 +86,7 @@ class Run(Generic[S]):
                 owned.seal(draft, hashes=False)
             self._prune("export", self._export, self._saved_export)
 
-        with self.engine.exporting(), self._writing(path):
+        with self.engine.whole(), self._writing(path):
             processes.on_main(write)
 
     def finish(self, remarks: Remarks, provenance: Provenance | None, dev: dict[str, float]) -> None:
@@ -136,7 +136,7 @@ class Run(Generic[S]):
             )
         try:
             self.engine.load(path)
-        except (OSError, EOFError, RuntimeError, KeyError) as error:
+        except Exception as error:  # A damaged file raises whatever its parser does.
             raise MorlError(f"{path} cannot be read: {first_line(error)[:120]}. Restore it, {afresh}") from error
         self.state = self.state.model_validate(saved["state"])
         self._export = self._saved_export = saved["export"]

@@ -1,5 +1,6 @@
 """Arrange texts for a model: windows that fit it, and batches that waste little."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -75,25 +76,28 @@ def _cut(text: str) -> Pair:
     return text[:middle], text[middle:]
 
 
-def batches(lengths: Sequence[int], device: torch.device) -> Iterator[list[int]]:
-    """Indices in batches of like length, longest first.
+def by_tokens(
+    lengths: Sequence[int], most_tokens: int, most_padding: float = math.inf, padded: bool = True
+) -> list[list[int]]:
+    """Indices in batches of up to `most_tokens`. Padded batches hold like lengths, longest first; others keep order."""
+    found: list[list[int]] = []
+    tokens = padding = 0
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index] * padded):
+        width = lengths[found[-1][0] if padded and found else index]
+        tokens, padding = tokens + width, padding + width - lengths[index]
+        if not found or tokens > most_tokens or padding > most_padding:
+            found.append([])
+            tokens, padding = lengths[index], 0
+        found[-1].append(index)
+    return found
 
-    A batch ends when it is full, or when its padding would cost more than another pass. On a CPU a
-    pass costs about as much as a few dozen tokens; on a GPU, thousands.
+
+def batches(lengths: Sequence[int], device: torch.device) -> list[list[int]]:
+    """A metric's batches. One ends when it is full, or when its padding would cost more than another pass.
+
+    On a CPU a pass costs about as much as a few dozen tokens; on a GPU, thousands.
     """
-    most_tokens, most_padding = (2048, 48) if device.type == "cpu" else (16384, 2048)
-    batch: list[int] = []
-    width = padding = 0
-    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        padding += width - lengths[index]
-        if batch and (padding > most_padding or width * (len(batch) + 1) > most_tokens):
-            yield batch
-            batch = []
-        if not batch:
-            width, padding = lengths[index], 0
-        batch.append(index)
-    if batch:
-        yield batch
+    return by_tokens(lengths, *((2048, 48) if device.type == "cpu" else (16384, 2048)))
 
 
 def pad(

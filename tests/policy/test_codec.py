@@ -4,6 +4,7 @@ import shutil
 import pytest
 from transformers import AutoTokenizer
 
+import morl
 from morl.data import Example
 from morl.errors import MorlError
 from morl.policy import Policy
@@ -31,6 +32,21 @@ def test_a_source_cannot_spell_a_special_token(tiny, family):
     plain, awkward = (codec.prompt(Example(text)) for text in AWKWARD[:2])
     assert [token for token in awkward if token < 5] == [token for token in plain if token < 5]
     assert AWKWARD[1] in codec.tokenizer.decode(awkward)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_added_special_token_is_text_that_a_policy_learns_and_writes(tiny, tmp_path, family):
+    start = Policy.load(tiny(family))
+    start.codec.tokenizer.add_special_tokens({"extra_special_tokens": ["<note>"]})
+    start.network.model.resize_token_embeddings(len(start.codec.tokenizer), mean_resizing=False)
+    start.save(tmp_path)
+    codec, text = Codec(str(tmp_path)), "we <note> test"
+    assert codec.tokenizer.convert_tokens_to_ids("<note>") in codec.completion(text)
+    assert codec.text((codec.bos, *codec.completion(text), codec.pad)) == text
+    if family == "bart":
+        rows = [{"source": "we test", "target": text}] * 20
+        policy = morl.sft(tmp_path, rows, epochs=3, batch_size=1, learning_rate=1e-2, holdout=0, tracker="none")
+        assert policy.rewrite("we test") == text
 
 
 def test_each_family_is_framed_in_its_own_way(tiny):

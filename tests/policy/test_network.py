@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from morl.data import Example
 from morl.policy import Policy
 from morl.policy.codec import Pair
-from morl.policy.logprobs import chosen_logprobs
 from morl.policy.packing import Tree
+from rewards.neural.vocabulary import chosen_logprobs
 from tests.tiny import FAMILIES
 
 ROWS = [

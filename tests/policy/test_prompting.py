@@ -84,7 +84,8 @@ def test_decoding_stops_at_the_delimiter(tiny, method):
         logits[..., word if len(calls) <= 2 else closing] += 50
 
     policy.network.model.lm_head.register_forward_hook(script)
-    found = policy.attempt([prompter.fill(Example("we test"))], Decoding(method=method, beams=1, draft=False))
+    decoding = Decoding(method=method, **{"beams": 1} if method == "beam" else {"draft": False})
+    found = policy.attempt([prompter.fill(Example("we test"))], decoding)
     assert (found, len(calls)) == ([("aa", True)], 3)
 
 
