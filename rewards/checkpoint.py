@@ -96,12 +96,12 @@ class Checkpoint:
         def load(device: str) -> Any:
             import torch
 
-            from rewards.neural.linear import halve, quicken
+            from rewards.neural.linear import patch_layers, to_mixed_precision
 
             if self.dtype == "float32" or not head.endswith("LM"):
                 return self.load(head).to(device)
-            model = quicken(self.load(head, dtype="auto").requires_grad_(False))
-            return halve(model, getattr(torch, self.dtype)).to(device)
+            model = patch_layers(self.load(head, dtype="auto").requires_grad_(False))
+            return to_mixed_precision(model, getattr(torch, self.dtype)).to(device)
 
         return self._shared(head, load)
 
@@ -175,7 +175,7 @@ class Checkpoint:
         if kind not in self._held:
             import torch
 
-            from rewards.neural.linear import quicken
+            from rewards.neural.linear import patch_layers
 
             device = self.device or ("cuda" if torch.cuda.is_available() else "cpu")
             if device == "cuda":
@@ -184,7 +184,7 @@ class Checkpoint:
             model = _LOADED.get(key)
             if model is None:
                 with _apart_from_training():
-                    model = _LOADED[key] = quicken(load(device).eval().requires_grad_(False))
+                    model = _LOADED[key] = patch_layers(load(device).eval().requires_grad_(False))
             self._held[kind] = model
         return self._held[kind]
 

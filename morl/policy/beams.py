@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import torch
 
 from morl.policy.codec import Request
-from morl.policy.context import context_for
 from morl.policy.decoding import Completion
+from morl.policy.kv_cache import prefill
 from morl.policy.network import Network
 
 
@@ -42,8 +42,8 @@ class _Search:
 def beam_search(network: Network, requests: Sequence[Request], stops: set[int], beams: int) -> list[list[Completion]]:
     """Up to `beams` completions for each request, best first."""
     searches = [_Search(request) for request in requests]
-    context = context_for(network, requests, beams)
-    output, active = context.first, searches
+    cache = prefill(network, requests, beams)
+    output, active = cache.prefill_output, searches
     while True:
         rows, first = [], 0
         for search, logprobs in zip(
@@ -53,5 +53,5 @@ def beam_search(network: Network, requests: Sequence[Request], stops: set[int], 
             first += len(logprobs)
         if not (active := [search for search in active if search.live]):
             return [[completion for _, completion in search.done] for search in searches]
-        context.select(rows)
-        output = context.extend([(tokens[-1],) for search in active for _, tokens in search.live])
+        cache.select(rows)
+        output = cache.extend([(tokens[-1],) for search in active for _, tokens in search.live])

@@ -1,8 +1,8 @@
-"""Batched greedy search and sampling that draft from the source.
+"""Batched greedy search and sampling, by speculative decoding with the source as the draft.
 
-Each pass feeds a row's last token and a guess at the next few, and chooses a token at every position. Choices stand
-up to and including the first that differs from the guess. A sample's n-th token is always drawn with the n-th of its
-own random numbers, so it is the same token with any draft, in any batch, on any process.
+Each pass takes a row's last token and a draft of the next few, and chooses a token at every position. Choices are
+accepted up to and including the first that differs from the draft. A sample's n-th token is always drawn with the n-th
+of its own random numbers, so it is the same token with any draft, in any batch, on any process.
 """
 
 from collections.abc import Sequence
@@ -12,13 +12,14 @@ import numpy as np
 import torch
 
 from morl.policy.codec import Request, Tokens
-from morl.policy.context import context_for
-from morl.policy.drafts import Drafter, best_width
+from morl.policy.drafts import Drafter, best_draft_length
+from morl.policy.kv_cache import prefill
 from morl.policy.network import Network, Output
 
 Seed = Sequence[int]
 
-MOST_LOGITS = 2048
+# The most positions at which one pass computes logits.
+MAX_POSITIONS = 2048
 
 
 @dataclass
@@ -36,25 +37,25 @@ class _Row:
         self.completion = Completion()
         self.drafter = Drafter(request.draft)
         self.left, self.closes = request.limit, request.closes
-        self.guess: Tokens = ()
+        self.draft: Tokens = ()
         # In (0, 1], so that a token of no probability is never drawn.
         self.draws = [] if seed is None else (1 - np.random.default_rng(seed).random(request.limit)).tolist()
 
     def next_draws(self) -> list[float]:
         done = len(self.completion.tokens)
-        return self.draws[done : done + len(self.guess) + 1]
+        return self.draws[done : done + len(self.draft) + 1]
 
     def accept(self, choices: list[tuple[int, float, float]], stops: set[int]) -> int:
-        """Keep choices for as long as the guess before them was right. Returns how many were kept."""
+        """Accept choices for as long as the draft before them was right. Returns how many were accepted."""
         completion, kept = self.completion, 0
-        for (token, logprob, value), guess in zip(choices, (*self.guess, None), strict=True):
+        for (token, logprob, value), drafted in zip(choices, (*self.draft, None), strict=True):
             completion.tokens.append(token)
             completion.logprobs.append(logprob)
             completion.values.append(value)
             completion.finished = token in stops or self.closes(completion.tokens)
             self.drafter.follow(completion.tokens)
             kept += 1
-            if completion.finished or token != guess:
+            if completion.finished or token != drafted:
                 break
         self.left = 0 if completion.finished else self.left - kept
         return kept
@@ -85,24 +86,23 @@ def decode(
     """Sample a completion for each request from its seed, or without seeds take the likeliest token each time."""
     rows = [_Row(request, seeds[index] if seeds else None) for index, request in enumerate(requests)]
     completions = [row.completion for row in rows]
-    context = context_for(network, requests)
-    output, drafted = context.first, False
+    cache = prefill(network, requests)
+    output, drafted = cache.prefill_output, False
     while True:
         choices = iter(_choose(output, temperature, [draw for row in rows for draw in row.next_draws()]))
-        kept = [row.accept([next(choices) for _ in range(len(row.guess) + 1)], stops) for row in rows]
+        kept = [row.accept([next(choices) for _ in range(len(row.draft) + 1)], stops) for row in rows]
         if drafted:
-            context.forget_after(kept)
+            cache.discard_rejected(kept)
         live = [index for index, row in enumerate(rows) if row.left]
         if not live:
             return completions
         if len(live) < len(rows):
-            context.select(live)
+            cache.select(live)
             rows = [rows[index] for index in live]
-        width = 0
-        if draft and network.ragged:
-            width = min(
-                best_width([row.drafter.hit_rate for row in rows], context.overhead()), MOST_LOGITS // len(rows)
-            )
+        length = 0
+        if draft and network.packed:
+            rates = [row.drafter.acceptance_rate for row in rows]
+            length = min(best_draft_length(rates, cache.overhead()), MAX_POSITIONS // len(rows))
         for row in rows:
-            row.guess = row.drafter.propose(min(width, row.left - 1))
-        output, drafted = context.extend([(row.completion.tokens[-1], *row.guess) for row in rows]), width > 0
+            row.draft = row.drafter.propose(min(length, row.left - 1))
+        output, drafted = cache.extend([(row.completion.tokens[-1], *row.draft) for row in rows]), length > 0

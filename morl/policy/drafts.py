@@ -1,16 +1,16 @@
-"""Guess a rewrite's next tokens from its source. Guesses decide speed alone, never what is written."""
+"""Draft a rewrite's next tokens from its source, as prompt lookup does. Drafts change speed, never the output."""
 
 from collections.abc import Sequence
 
 from morl.policy.codec import Tokens
 
-ANCHOR = 3  # The longest run of tokens by which the output is located in the source.
-MEMORY = 0.98  # How much of its record of hits a row keeps at each token.
-LONGEST = 64
+MAX_NGRAM = 3  # The longest n-gram by which the end of the output is looked up in the source.
+DECAY = 0.98  # Of the moving average of the acceptance rate, at each token.
+MAX_DRAFT = 64
 
 
 class Drafter:
-    """Follows one output along its source, and keeps count of how often the source is right."""
+    """Follows one output along its source, and estimates how often a drafted token is accepted."""
 
     def __init__(self, source: Tokens) -> None:
         self._source = source
@@ -21,7 +21,7 @@ class Drafter:
         self._hits, self._tries = 1.6, 2.0
 
     @property
-    def hit_rate(self) -> float:
+    def acceptance_rate(self) -> float:
         return self._hits / self._tries if self._next < len(self._source) else 0.0
 
     def propose(self, count: int) -> Tokens:
@@ -31,8 +31,8 @@ class Drafter:
     def follow(self, output: Sequence[int]) -> None:
         """Take note of the last token of `output`."""
         hit = self._source[self._next : self._next + 1] == (output[-1],)
-        self._hits = MEMORY * self._hits + hit
-        self._tries = MEMORY * self._tries + 1
+        self._hits = DECAY * self._hits + hit
+        self._tries = DECAY * self._tries + 1
         places = self._places.get(output[-1])
         if hit or not places:
             # A new word most often replaces one.
@@ -42,18 +42,18 @@ class Drafter:
 
     def _overlap(self, output: Sequence[int], place: int) -> int:
         length = 1
-        while length < min(ANCHOR, len(output), place + 1) and output[-1 - length] == self._source[place - length]:
+        while length < min(MAX_NGRAM, len(output), place + 1) and output[-1 - length] == self._source[place - length]:
             length += 1
         return length
 
 
-def best_width(hit_rates: Sequence[float], overhead: float) -> int:
+def best_draft_length(acceptance_rates: Sequence[float], overhead: float) -> int:
     """The draft length that yields the most tokens for its cost, if a pass costs `overhead` tokens beside its own."""
-    rows = len(hit_rates)
+    rows = len(acceptance_rates)
     kept = float(rows)
-    for width in range(LONGEST):
-        gain = sum(rate ** (width + 1) for rate in hit_rates)
-        if gain / rows <= kept / (overhead + rows * (width + 1)):
-            return width
+    for length in range(MAX_DRAFT):
+        gain = sum(rate ** (length + 1) for rate in acceptance_rates)
+        if gain / rows <= kept / (overhead + rows * (length + 1)):
+            return length
         kept += gain
-    return LONGEST
+    return MAX_DRAFT

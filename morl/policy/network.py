@@ -1,4 +1,7 @@
-"""A language model and its value head as one module, run through transformers' own classes."""
+"""A language model and its value head as one module, run through transformers' own classes.
+
+A *slot* is an index into a batch's flattened [rows, width] positions. Logits are computed only at the slots asked for.
+"""
 
 import inspect
 from collections.abc import Iterator, Sequence
@@ -10,13 +13,21 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
 from morl.policy.codec import Pair, Tokens
-from morl.policy.packing import ATTENTION_PARITY, DROPOUT_PARITY, Layout, Tree, deal, kindred
+from morl.policy.packing import (
+    ATTENTION_BREAK_EVEN,
+    DROPOUT_BREAK_EVEN,
+    PackedBatch,
+    PrefixTree,
+    bin_pack,
+    group_by_prefix,
+)
 from rewards.neural.batching import pad
 from rewards.neural.linear import half_layers
 from rewards.neural.vocabulary import chosen_logprobs, logits_only_at
 
-# These are tested to honour any positions and any attention mask. Others get padded batches and no drafts.
-RAGGED = {"bart", "gpt2", "llama", "opt"}
+# These are tested to honour any position ids and any attention mask, which packing and speculative decoding need.
+# Other architectures get padded batches, and decode one token at a time.
+PACKABLE = {"bart", "gpt2", "llama", "opt"}
 
 
 class Output(NamedTuple):
@@ -33,7 +44,8 @@ class Network(nn.Module):
         self.model = model
         self.config = model.config
         self.start = start
-        self.ragged = model.config.model_type in RAGGED
+        """The tokens that an encoder-decoder's decoder starts with. Empty for a decoder-only model."""
+        self.packed = model.config.model_type in PACKABLE
         self.value_head: nn.Linear | None = None
         self.autocast: torch.dtype | None = None
         self._takes_positions = "position_ids" in inspect.signature(model.forward).parameters
@@ -51,57 +63,62 @@ class Network(nn.Module):
         self, pairs: Sequence[Pair], temperature: float = 1.0, smoothing: Sequence[float] = ()
     ) -> tuple[Tensor, Tensor]:
         """The log-probability and value of every completion token, each [tokens], in the order of `pairs`."""
-        feeds = [(self.start or pair.prompt) + pair.completion[:-1] for pair in pairs]
-        inputs, slots = (self.pack if self.ragged else self._pad)([pair.prompt for pair in pairs], feeds)
-        choices = [slot for pair, mine in zip(pairs, slots, strict=True) for slot in mine[-len(pair.completion) :]]
+        sequences = [(self.start or pair.prompt) + pair.completion[:-1] for pair in pairs]
+        inputs, slots = (self.pack if self.packed else self._pad)([pair.prompt for pair in pairs], sequences)
+        choices = [slot for pair, own in zip(pairs, slots, strict=True) for slot in own[-len(pair.completion) :]]
         distinct, index = torch.tensor(choices, device=self.device).unique(return_inverse=True)
         logits, values, _ = self.run(**inputs, slots=distinct)
         tokens = torch.tensor([token for pair in pairs for token in pair.completion], device=self.device)
         shares = logits.new_tensor(smoothing) if any(smoothing) else None
         return chosen_logprobs(logits, index, tokens, temperature, shares), values[index]
 
-    def pack(self, prompts: Sequence[Tokens], feeds: Sequence[Tokens]) -> tuple[dict[str, Any], list[list[int]]]:
-        """Arguments for `run` that hold what the feeds share once, and where each feed's tokens lie."""
+    def pack(self, prompts: Sequence[Tokens], sequences: Sequence[Tokens]) -> tuple[dict[str, Any], list[list[int]]]:
+        """Arguments for `run` in which shared prefixes appear once, and the slots of each sequence's tokens."""
         groups: dict[Tokens, list[Tokens]] = {}
-        for prompt, feed in zip(prompts, feeds, strict=True):
-            groups.setdefault(prompt, []).append(feed)
-        families = [[prompt] for prompt in groups] if self.start else kindred(groups)
-        trees = [Tree.of(feed for prompt in family for feed in groups[prompt]) for family in families]
+        for prompt, sequence in zip(prompts, sequences, strict=True):
+            groups.setdefault(prompt, []).append(sequence)
+        clusters = [[prompt] for prompt in groups] if self.start else group_by_prefix(groups)
+        trees = [PrefixTree.of(sequence for prompt in cluster for sequence in groups[prompt]) for cluster in clusters]
         sizes = [len(tree.tokens) for tree in trees]
         stacks = [sizes, [len(prompt) for prompt in groups]] if self.start else [sizes]
-        rows = deal(*stacks, parity=DROPOUT_PARITY if self.training and self.device.type == "cpu" else ATTENTION_PARITY)
-        layout = Layout(trees, rows, self.device)
-        inputs = {"ids": layout.ids, "positions": layout.positions, "mask": layout.causal_mask(self.model.dtype)}
+        rows = bin_pack(
+            *stacks,
+            break_even=DROPOUT_BREAK_EVEN if self.training and self.device.type == "cpu" else ATTENTION_BREAK_EVEN,
+        )
+        batch = PackedBatch(trees, rows, self.device)
+        inputs = {"ids": batch.ids, "positions": batch.positions, "mask": batch.causal_mask(self.model.dtype)}
         if self.start:
-            sources, inputs["memory"] = self._encode_packed(list(groups), rows)
-            inputs["memory_mask"] = layout.mask_onto(sources, self.model.dtype)
-        number = {prompt: tree for tree, family in enumerate(families) for prompt in family}
-        return inputs, [layout.slots(number[prompt], feed) for prompt, feed in zip(prompts, feeds, strict=True)]
+            sources, inputs["encoder_states"] = self._encode_packed(list(groups), rows)
+            inputs["encoder_mask"] = batch.cross_mask(sources, self.model.dtype)
+        number = {prompt: tree for tree, cluster in enumerate(clusters) for prompt in cluster}
+        return inputs, [
+            batch.slots(number[prompt], sequence) for prompt, sequence in zip(prompts, sequences, strict=True)
+        ]
 
-    def _pad(self, prompts: Sequence[Tokens], feeds: Sequence[Tokens]) -> tuple[dict[str, Any], list[list[int]]]:
-        ids, mask = pad(feeds, 0, self.device)
+    def _pad(self, prompts: Sequence[Tokens], sequences: Sequence[Tokens]) -> tuple[dict[str, Any], list[list[int]]]:
+        ids, mask = pad(sequences, 0, self.device)
         inputs = {"ids": ids, "mask": mask, "positions": (mask.cumsum(1) - 1)}
         if self.start:
-            inputs["memory"], inputs["memory_mask"] = self.encode(prompts)
+            inputs["encoder_states"], inputs["encoder_mask"] = self.encode(prompts)
         width = ids.shape[1]
-        return inputs, [list(range(row * width, row * width + len(feed))) for row, feed in enumerate(feeds)]
+        return inputs, [list(range(row * width, row * width + len(sequence))) for row, sequence in enumerate(sequences)]
 
     def encode(self, prompts: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
         """An encoder's states [prompts, longest, hidden] and their mask [prompts, longest]."""
-        if self.ragged:
-            layout, states = self._encode_packed(prompts, deal([len(prompt) for prompt in prompts]))
-            slots, mask = pad([layout.slots(tree, prompt) for tree, prompt in enumerate(prompts)], 0, self.device)
+        if self.packed:
+            batch, states = self._encode_packed(prompts, bin_pack([len(prompt) for prompt in prompts]))
+            slots, mask = pad([batch.slots(tree, prompt) for tree, prompt in enumerate(prompts)], 0, self.device)
             return states.flatten(0, 1)[slots], mask
         ids, mask = pad(prompts, 0, self.device)
         with self.precision():
             return self.model.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state, mask
 
-    def _encode_packed(self, prompts: Sequence[Tokens], rows: list[list[int]]) -> tuple[Layout, Tensor]:
-        layout = Layout([Tree.of([prompt]) for prompt in prompts], rows, self.device)
+    def _encode_packed(self, prompts: Sequence[Tokens], rows: list[list[int]]) -> tuple[PackedBatch, Tensor]:
+        batch = PackedBatch([PrefixTree.of([prompt]) for prompt in prompts], rows, self.device)
         encoder = self.model.get_encoder()
-        with self.precision(), _placed(encoder, layout.positions):
-            output = encoder(input_ids=layout.ids, attention_mask=layout.mask_onto(layout, self.model.dtype))
-        return layout, output.last_hidden_state
+        with self.precision(), _with_positions(encoder, batch.positions):
+            output = encoder(input_ids=batch.ids, attention_mask=batch.cross_mask(batch, self.model.dtype))
+        return batch, output.last_hidden_state
 
     def run(
         self,
@@ -109,8 +126,8 @@ class Network(nn.Module):
         positions: Tensor,
         mask: Tensor,
         slots: Tensor,
-        memory: Tensor | None = None,
-        memory_mask: Tensor | None = None,
+        encoder_states: Tensor | None = None,
+        encoder_mask: Tensor | None = None,
         cache: Any = None,
         use_cache: bool = False,
     ) -> Output:
@@ -118,10 +135,10 @@ class Network(nn.Module):
         caching = {"use_cache": use_cache} | ({} if cache is None else {"cache": cache})
         with self.precision(), logits_only_at(self.model, slots) as hidden:
             if self.start:
-                with _placed(self.model.get_decoder(), positions if self.ragged else None):
+                with _with_positions(self.model.get_decoder(), positions if self.packed else None):
                     output = self.model(
-                        encoder_outputs=BaseModelOutput(last_hidden_state=memory),
-                        attention_mask=memory_mask,
+                        encoder_outputs=BaseModelOutput(last_hidden_state=encoder_states),
+                        attention_mask=encoder_mask,
                         decoder_input_ids=ids,
                         decoder_attention_mask=mask,
                         **caching,
@@ -130,10 +147,10 @@ class Network(nn.Module):
                 placing = {"position_ids": positions} if self._takes_positions else {}
                 output = self.model(input_ids=ids, attention_mask=mask, **placing, **caching)
         logits = output.logits.squeeze(0).float()
-        with torch.autocast(self.device.type, enabled=False):
-            values = (
-                self.value_head(hidden[0][slots].float())[:, 0] if self.value_head else logits.new_zeros(len(slots))
-            )
+        values = logits.new_zeros(len(slots))
+        if self.value_head:
+            with torch.autocast(self.device.type, enabled=False):
+                values = self.value_head(hidden[0][slots].float())[:, 0]
         return Output(logits, values, output.cache if use_cache else None)
 
     def cast_weights(self) -> dict[nn.Module, nn.Parameter]:
@@ -146,7 +163,7 @@ class Network(nn.Module):
 
     @contextmanager
     def cast_once(self) -> Iterator[None]:
-        """`cast_weights` for a while, for many passes without gradients."""
+        """Cast the weights for the length of a block, to speed up many passes without gradients."""
         originals = self.cast_weights()
         try:
             yield
@@ -168,8 +185,8 @@ class Network(nn.Module):
 
 
 @contextmanager
-def _placed(stack: Any, positions: Tensor | None) -> Iterator[None]:
-    """BART counts positions from the left of the batch, and ignores any that it is given. Give it these."""
+def _with_positions(stack: Any, positions: Tensor | None) -> Iterator[None]:
+    """Make BART use these position ids. By itself it ignores any that it is given, and counts from the left."""
     if positions is None:
         yield
         return

@@ -1,4 +1,8 @@
-"""Lay token sequences side by side, without padding, and compute what they share once."""
+"""Sequence packing: several sequences to a row without padding, with each shared prefix computed once.
+
+PPO's samples of one prompt share that prompt, and often their first words. They are merged into a prefix tree, whose
+attention mask lets a token see only its ancestors. The trees are then bin-packed into rows.
+"""
 
 import heapq
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,14 +14,14 @@ from torch import Tensor
 from morl.policy.codec import Tokens
 
 # Attention over this many tokens costs a token about as much as all its linear layers do.
-ATTENTION_PARITY = 4000
+ATTENTION_BREAK_EVEN = 4000
 # The same with dropout, for which a CPU has no fused attention.
-DROPOUT_PARITY = 700
-WORTH_SHARING, WIDEST = 8, 2048
+DROPOUT_BREAK_EVEN = 700
+MIN_SHARED_PREFIX, MAX_TREE_TOKENS = 8, 2048
 
 
 @dataclass
-class Tree:
+class PrefixTree:
     """Sequences merged on their common prefixes, with the tokens in depth-first order."""
 
     tokens: list[int] = field(default_factory=list)
@@ -27,11 +31,11 @@ class Tree:
     paths: dict[Tokens, list[int]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, sequences: Iterable[Tokens]) -> "Tree":
+    def of(cls, sequences: Iterable[Tokens]) -> "PrefixTree":
         tree, path = cls(), list[int]()
         previous: Tokens = ()
         for sequence in sorted(set(sequences)):
-            shared, previous = _in_common(previous, sequence), sequence
+            shared, previous = _common_length(previous, sequence), sequence
             first, fresh = len(tree.tokens), len(sequence) - shared
             path = tree.paths[sequence] = [*path[:shared], *range(first, first + fresh)]
             tree.tokens += sequence[shared:]
@@ -42,51 +46,55 @@ class Tree:
         return tree
 
 
-def _in_common(one: Tokens, other: Tokens) -> int:
+def _common_length(one: Tokens, other: Tokens) -> int:
     return next(
         (place for place, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other))
     )
 
 
-def kindred(feeds: Mapping[Tokens, Sequence[Tokens]]) -> list[list[Tokens]]:
-    """Group prompts that open alike, with a system message or examples, for as long as one tree is cheaper than two."""
-    families: list[list[Tokens]] = []
+def group_by_prefix(sequences: Mapping[Tokens, Sequence[Tokens]]) -> list[list[Tokens]]:
+    """Group prompts with a common prefix, such as a system message, wherever one tree is cheaper than two.
+
+    `sequences` has each prompt's sequences.
+    """
+    clusters: list[list[Tokens]] = []
     width = 0
-    for prompt in sorted(feeds):
-        shared = _in_common(families[-1][0], prompt) if families else 0
-        own = len(Tree.of(feeds[prompt]).tokens) - shared
-        if shared >= WORTH_SHARING and 2 * own * (width - shared) < shared * ATTENTION_PARITY and width < WIDEST:
-            families[-1].append(prompt)
+    for prompt in sorted(sequences):
+        shared = _common_length(clusters[-1][0], prompt) if clusters else 0
+        own = len(PrefixTree.of(sequences[prompt]).tokens) - shared
+        cheaper = 2 * own * (width - shared) < shared * ATTENTION_BREAK_EVEN
+        if cheaper and shared >= MIN_SHARED_PREFIX and width < MAX_TREE_TOKENS:
+            clusters[-1].append(prompt)
             width += own
         else:
-            families.append([prompt])
+            clusters.append([prompt])
             width = own + shared
-    return families
+    return clusters
 
 
-def deal(*stacks: Sequence[int], parity: int = ATTENTION_PARITY) -> list[list[int]]:
-    """Deal items into rows, given their sizes in each stack (a decoder, an encoder) that will use those rows.
+def bin_pack(*stacks: Sequence[int], break_even: int = ATTENTION_BREAK_EVEN) -> list[list[int]]:
+    """The indices of the items in each row, given their sizes in each stack (decoder, encoder) that uses the rows.
 
-    More rows mean more padding, and fewer mean more attention that is masked out.
+    It chooses the cheapest number of rows: more mean more padding, and fewer mean more masked-out attention.
     """
     sizes = [sum(parts) for parts in zip(*stacks, strict=True)]
     largest_first = sorted(range(len(sizes)), key=lambda item: -sizes[item])
 
-    def dealt(count: int) -> tuple[float, list[list[int]]]:
+    def cost_and_rows(count: int) -> tuple[float, list[list[int]]]:
         rows: list[tuple[int, list[int]]] = [(0, []) for _ in range(count)]
         for item in largest_first:
             load, items = rows[0]
             heapq.heapreplace(rows, (load + sizes[item], [*items, item]))
         widths = [max(sum(stack[item] for item in items) for _, items in rows) for stack in stacks]
-        return count * sum(width * (1 + width / parity) for width in widths), [items for _, items in rows]
+        return count * sum(width * (1 + width / break_even) for width in widths), [items for _, items in rows]
 
-    return min(dealt(count) for count in {*range(1, min(len(sizes), 32) + 1), len(sizes)})[1]
+    return min(cost_and_rows(count) for count in {*range(1, min(len(sizes), 32) + 1), len(sizes)})[1]
 
 
-class Layout:
-    """Trees dealt into rows. Each tensor is [rows, width]."""
+class PackedBatch:
+    """Prefix trees packed into rows. Each tensor is [rows, width]."""
 
-    def __init__(self, trees: Sequence[Tree], rows: list[list[int]], device: torch.device) -> None:
+    def __init__(self, trees: Sequence[PrefixTree], rows: list[list[int]], device: torch.device) -> None:
         self._trees = trees
         self._offsets = [0] * len(trees)
         width = max(sum(len(trees[item].tokens) for item in row) for row in rows)
@@ -110,14 +118,14 @@ class Layout:
     def causal_mask(self, dtype: torch.dtype) -> Tensor:
         """[rows, 1, width, width]: each token sees its ancestors."""
         column = torch.arange(self.ids.shape[1], device=self.ids.device)
-        return additive((column <= column[:, None]) & (column[:, None] <= self._last[:, None, :]), dtype)
+        return additive_mask((column <= column[:, None]) & (column[:, None] <= self._last[:, None, :]), dtype)
 
-    def mask_onto(self, keys: "Layout", dtype: torch.dtype) -> Tensor:
+    def cross_mask(self, keys: "PackedBatch", dtype: torch.dtype) -> Tensor:
         """[rows, 1, width, keys' width]: each token sees all of its own tree in `keys`."""
         mine = self._owner[:, :, None]
         # Padding sees everything, since a row of attention with nothing in it is NaN.
-        return additive((mine == keys._owner[:, None, :]) | (mine < 0), dtype)
+        return additive_mask((mine == keys._owner[:, None, :]) | (mine < 0), dtype)
 
 
-def additive(allowed: Tensor, dtype: torch.dtype) -> Tensor:
+def additive_mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.where(allowed, 0.0, -torch.inf).to(dtype)[:, None]

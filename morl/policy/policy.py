@@ -26,7 +26,7 @@ from morl.settings.keywords import parse
 from morl.settings.sections import Decoding, Lora, Optimisation
 from morl.storage import owned
 from morl.storage.formats import RECORD
-from rewards.neural.linear import quicken
+from rewards.neural.linear import patch_layers
 
 Row = str | Mapping[str, Any] | Example
 T = TypeVar("T")
@@ -67,7 +67,7 @@ class Policy:
             ends = weights.generation_config.eos_token_id
             codec.stops |= set(ends) if isinstance(ends, list) else set()
         weights.generation_config = codec.generation_config()
-        policy = cls(Network(quicken(weights), codec.start).to(device()).eval(), codec)
+        policy = cls(Network(patch_layers(weights), codec.start).to(device()).eval(), codec)
         policy.log = TrainingLog.read(codec.name)
         return policy
 

@@ -12,7 +12,7 @@ from morl.storage import owned
 from morl.storage.formats import RECORD
 from rewards.checkpoint import Checkpoint
 from rewards.errors import RewardError
-from rewards.neural.linear import quicken
+from rewards.neural.linear import patch_layers
 
 # A saved model works without these.
 _OPTIONAL = (RECORD, "generation_config.json", ".jsonl", ".sha")
@@ -31,12 +31,6 @@ def opened(name: str | Path, trust_remote_code: bool = False) -> Iterator[Checkp
         yield Checkpoint(str(folder if folder.is_dir() else name), trust_remote_code=trust_remote_code)
     except RewardError as error:
         raise MorlError(str(error)) from error
-
-
-def open_pretrained(kind: Any, name: str, trust_remote_code: bool = False, **options: Any) -> Any:
-    """`kind.from_pretrained`, which never asks to run a model's own code, and fails in one line."""
-    with opened(name, trust_remote_code) as checkpoint:
-        return checkpoint.pretrained(kind, **options)
 
 
 def check_model(name: str | Path, head: Literal["policy", "classifier"], trust_remote_code: bool = False) -> None:
@@ -71,7 +65,7 @@ def load_classifier(name: str | Path, labels: Mapping[str, int]) -> tuple[Any, A
     """A model in fp32 with a head for these labels, which is new unless it had one, and its tokenizer."""
     with opened(name) as checkpoint:
         names = {"label2id": dict(labels), "id2label": {number: label for label, number in labels.items()}}
-        return quicken(checkpoint.load("ForSequenceClassification", new_head=True, **names)), checkpoint.tokenizer
+        return patch_layers(checkpoint.load("ForSequenceClassification", new_head=True, **names)), checkpoint.tokenizer
 
 
 def token_ids(config: Any, role: str) -> list[int]:

@@ -59,7 +59,7 @@ class Loop:
 
             # Take the clipped gradient steps.
             order = np.random.default_rng((seed, MINIBATCHES, step))
-            losses = optimise(run.engine, batch, settings, not self.policy.network.ragged, order)
+            losses = optimise(run.engine, batch, settings, not self.policy.network.packed, order)
             if settings.kl_target:
                 state.kl_coef = objectives.adapt_kl_coef(
                     state.kl_coef, estimates["kl"], settings.kl_target, settings.batch_size, settings.kl_horizon

@@ -31,7 +31,7 @@ class Reference:
         found: dict[Pair, list[float]] = {}
         with adapters.disabled(network) if self._lora else nullcontext():
             for batch in micro_batches(
-                list(dict.fromkeys(pairs)), lambda pair: pair.size, engine.budget, not network.ragged
+                list(dict.fromkeys(pairs)), lambda pair: pair.size, engine.budget, not network.packed
             ):
                 # Not through __call__, where ZeRO-3 has a hook that would scatter the gathered weights.
                 parts = network.forward(batch, temperature)[0].cpu().split([len(pair.completion) for pair in batch])

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from morl.data import Example
 from morl.policy import adapters
-from morl.policy.pretrained import open_pretrained
+from morl.policy.pretrained import load_classifier
 from morl.settings.training import Scorer
 from morl.train import processes
 from morl.train.remarks import Remarks
@@ -81,15 +80,7 @@ def task(
 
 
 def _open(scorer: Scorer, numbers: dict[str, int]) -> tuple[Any, Any]:
-    tokenizer = open_pretrained(AutoTokenizer, scorer.model)
-    model = open_pretrained(
-        AutoModelForSequenceClassification,
-        scorer.model,
-        dtype=torch.float32,
-        label2id=numbers,
-        id2label=dict(enumerate(numbers)),
-        ignore_mismatched_sizes=True,
-    )
+    model, tokenizer = load_classifier(scorer.model, numbers)
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(model.config.pad_token_id)
     model.config.pad_token_id = tokenizer.pad_token_id

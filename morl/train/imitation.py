@@ -58,7 +58,7 @@ def imitation(
         likelihood_loss,
         targets=lambda item: len(item.pair.completion),
         size=lambda item: item.pair.size,
-        padded=not network.ragged,
+        padded=not network.packed,
         save=save,
         prepare=prepare,
         provenance=policy.codec.provenance,

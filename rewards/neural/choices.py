@@ -9,6 +9,7 @@ import torch
 from rewards.checkpoint import Checkpoint
 from rewards.errors import RewardError, RowError
 from rewards.neural.batching import Texts, batches, distinct, pad, windows
+from rewards.neural.vocabulary import logits_at
 
 
 def mask_tokens(checkpoint: Checkpoint, template: str, words: Sequence[str]) -> list[int]:
@@ -82,12 +83,6 @@ def _answer_tokens(checkpoint: Checkpoint, answers: list[str]) -> tuple[list[int
 
 def _logits_at(model: Any, inputs: dict[str, Any], positions: torch.Tensor, tokens: list[int]) -> np.ndarray:
     """Only one position in each row reaches the vocabulary layer."""
-
-    def narrow(_: Any, arguments: tuple[torch.Tensor, ...]) -> torch.Tensor:
-        return arguments[0][torch.arange(len(positions)), positions][:, None]
-
-    with model.get_output_embeddings().register_forward_pre_hook(narrow):
-        logits = model(**inputs).logits
-    if logits.shape[1] > 1:  # Some heads use the layer's weights without calling it.
-        logits = narrow(None, (logits,))
-    return logits[:, 0, tokens].float().cpu().numpy()
+    rows = torch.arange(len(positions), device=positions.device)
+    width = inputs.get("decoder_input_ids", inputs["input_ids"]).shape[1]
+    return logits_at(model, inputs, rows * width + positions)[:, tokens].cpu().numpy()

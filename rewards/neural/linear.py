@@ -37,7 +37,7 @@ class _Product(torch.autograd.Function):
     def forward(context: Any, rows: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
         context.save_for_backward(rows, weight)
         context.dtype = dtype
-        if ONEDNN and _pays(rows, weight):
+        if ONEDNN and _onednn_is_faster(rows, weight):
             return ONEDNN(rows, weight, bias, "none", [], "")
         return nn.functional.linear(rows, weight, bias)
 
@@ -54,7 +54,7 @@ class _Product(torch.autograd.Function):
         )
 
 
-def _pays(rows: Tensor, weight: Tensor) -> bool:
+def _onednn_is_faster(rows: Tensor, weight: Tensor) -> bool:
     plain = AVAILABLE and rows.is_cpu and rows.dtype == weight.dtype == torch.float32
     if not plain or weight.numel() < SMALLEST_WEIGHT or rows.ndim < 2 or torch.is_autocast_enabled("cpu"):
         return False
@@ -64,7 +64,7 @@ def _pays(rows: Tensor, weight: Tensor) -> bool:
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`, equal to within rounding."""
-    if _pays(rows, weight):
+    if _onednn_is_faster(rows, weight):
         return _Product.apply(rows, weight, bias, torch.float32)
     return nn.functional.linear(rows, weight, bias)
 
@@ -100,7 +100,9 @@ class Transposed(Conv1D):
     """GPT-2's layers, which store the transpose of a weight."""
 
     def forward(self, rows: Tensor) -> Tensor:
-        return linear(rows, self.weight.T, self.bias) if _pays(rows, self.weight.T) else super().forward(rows)
+        return (
+            linear(rows, self.weight.T, self.bias) if _onednn_is_faster(rows, self.weight.T) else super().forward(rows)
+        )
 
 
 class Gelu(NewGELUActivation):
@@ -129,18 +131,16 @@ def _nearby_positions(layer: Any, arguments: tuple[Any, ...], keywords: dict[str
     return arguments, keywords | {"rel_embeddings": table[middle - reach : middle + reach]}
 
 
-def quicken(model: Any) -> Any:
-    """Have a model's plain layers use this module's. Its weights and their names stay as they are."""
+def patch_layers(model: Any) -> Any:
+    """Give a model this module's layers in place of the standard ones. Its weights and their names do not change."""
     head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
     # transformers' lists of a model's layers that overflow in fp16, such as T5's `wo`, or need fp32 in bf16 too.
     overflowing, strict = (set(getattr(model, f"_keep_in_fp32_modules{end}", None) or ()) for end in ("", "_strict"))
     for name, layer in model.named_modules():
         if type(layer) is nn.Linear:
+            always, in_fp16 = layer is head or strict & {*name.split(".")}, overflowing & {*name.split(".")}
             layer.__class__ = Linear
-            if layer is head or strict.intersection(name.split(".")):
-                layer.fp32_under = HALF  # type: ignore[assignment]
-            elif overflowing.intersection(name.split(".")):
-                layer.fp32_under = (torch.float16,)  # type: ignore[assignment]
+            layer.fp32_under = HALF if always else (torch.float16,) if in_fp16 else ()  # type: ignore[assignment]
         elif type(layer) is NewGELUActivation:
             layer.__class__ = Gelu
         elif type(layer) is Conv1D:
@@ -152,12 +152,12 @@ def quicken(model: Any) -> Any:
 
 
 def half_layers(model: nn.Module, dtype: torch.dtype) -> dict[str, Any]:
-    """The layers of a quickened model that may run in `dtype`, by name."""
+    """The layers of a patched model that may run in `dtype`, by name."""
     layers = ((name, layer) for name, layer in model.named_modules() if isinstance(layer, nn.Linear | Conv1D))
     return {name: layer for name, layer in layers if dtype not in getattr(layer, "fp32_under", ())}
 
 
-def halve(model: Any, dtype: torch.dtype) -> Any:
+def to_mixed_precision(model: Any, dtype: torch.dtype) -> Any:
     """Keep most of a frozen language model's weights in `dtype`, and all its activations in fp32.
 
     Whatever feeds a softmax stays in fp32: the output layer, and attention's queries and keys. With everything else

@@ -30,6 +30,14 @@ def logits_only_at(model: Any, slots: Tensor) -> Iterator[list[Tensor]]:
         yield hidden
 
 
+def logits_at(model: Any, inputs: dict[str, Any], slots: Tensor) -> Tensor:
+    """Run a model, and return its logits [slots, vocabulary] in fp32 at these positions of the flattened rows."""
+    with logits_only_at(model, slots) as hidden:
+        logits = model(**inputs).logits.flatten(0, 1)
+    # Some heads use the output layer's weights without calling it.
+    return (logits if hidden else logits[slots]).float()
+
+
 class _Chosen(torch.autograd.Function):
     """Holds one vocabulary-wide tensor for the backward pass, where autograd would hold four."""
 
@@ -67,15 +75,13 @@ def chosen_logprobs(
 
 def token_log_probs(model: Any, inputs: dict[str, Any], targets: Tensor, scored: Tensor) -> Tensor:
     """Run a frozen model and return log p(targets) where `scored`, and 0 elsewhere: [batch, length]."""
-    slots, tokens, plain = scored.flatten().nonzero()[:, 0], targets[scored], _has_plain_head(model)
-    with logits_only_at(model, slots[:0] if plain else slots) as hidden:
-        logits = model(**inputs, use_cache=False).logits
-    if plain:
+    slots, tokens, inputs = scored.flatten().nonzero()[:, 0], targets[scored], inputs | {"use_cache": False}
+    if _has_plain_head(model):
+        with logits_only_at(model, slots[:0]) as hidden:
+            model(**inputs)
         found = _in_slices(hidden[0][slots], model.get_output_embeddings().weight, _bias(model), tokens)
     else:
-        # Some heads use the output layer's weights without calling it.
-        logits = logits[0] if hidden else logits[scored]
-        found = chosen_logprobs(logits.float(), torch.arange(len(slots), device=slots.device), tokens)
+        found = chosen_logprobs(logits_at(model, inputs, slots), torch.arange(len(slots), device=slots.device), tokens)
     return torch.zeros(scored.shape, device=scored.device).masked_scatter_(scored, found)
 
 

@@ -39,11 +39,11 @@ def generated(policy, request, **options):
     return found[0, given:].tolist()
 
 
-@pytest.mark.parametrize("ragged", [True, False])
+@pytest.mark.parametrize("packed", [True, False])
 @pytest.mark.parametrize("family", ALL)
-def test_greedy_search_equals_generate_with_or_without_drafts(tiny, family, ragged):
+def test_greedy_search_equals_generate_with_or_without_drafts(tiny, family, packed):
     policy = Policy.load(tiny(family))
-    policy.network.ragged &= ragged
+    policy.network.packed &= packed
     requests = requests_for(policy)
     plain = decode(policy.network, requests, policy.codec.stops, draft=False)
     assert [completion.tokens for completion in plain] == [generated(policy, request) for request in requests]
@@ -119,7 +119,7 @@ def goodness_of_fit(folder):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_samples_follow_the_policy(tiny, family, monkeypatch):
-    monkeypatch.setattr(decoding, "best_width", lambda *_: 3)
+    monkeypatch.setattr(decoding, "best_draft_length", lambda *_: 3)
     assert goodness_of_fit(tiny(family)) > 0.001
 
 
@@ -127,9 +127,9 @@ def test_that_test_fails_if_choices_after_a_wrong_guess_are_kept(tiny, monkeypat
     accept = decoding._Row.accept
 
     def accept_all(row, choices, stops):
-        row.guess = tuple(token for token, _, _ in choices[:-1])
+        row.draft = tuple(token for token, _, _ in choices[:-1])
         return accept(row, choices, stops)
 
-    monkeypatch.setattr(decoding, "best_width", lambda *_: 3)
+    monkeypatch.setattr(decoding, "best_draft_length", lambda *_: 3)
     monkeypatch.setattr(decoding._Row, "accept", accept_all)
     assert goodness_of_fit(tiny("llama")) < 0.001

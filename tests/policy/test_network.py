@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from morl.data import Example
 from morl.policy import Policy
 from morl.policy.codec import Pair
-from morl.policy.packing import Tree
+from morl.policy.packing import PrefixTree
 from rewards.neural.vocabulary import chosen_logprobs
 from tests.tiny import FAMILIES
 
@@ -36,11 +36,11 @@ def alone(policy, pair, temperature=1.0):
     return logprobs.gather(1, torch.tensor(pair.completion)[:, None])[:, 0]
 
 
-@pytest.mark.parametrize("ragged", [True, False])
+@pytest.mark.parametrize("packed", [True, False])
 @pytest.mark.parametrize("family", [*FAMILIES, "bloom"])
-def test_logprobs_and_gradients_do_not_depend_on_the_batch(tiny, family, ragged):
+def test_logprobs_and_gradients_do_not_depend_on_the_batch(tiny, family, packed):
     policy = Policy.load(tiny(family))
-    policy.network.ragged &= ragged
+    policy.network.packed &= packed
     pairs, weights = pairs_for(policy), list(policy.network.parameters())
     together = policy.network(pairs, 0.7)[0]
     apart = torch.cat([alone(policy, pair, 0.7) for pair in pairs])
@@ -65,7 +65,7 @@ def test_packed_rows_may_be_wider_than_the_window(tiny, family):
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6).map(tuple), min_size=1, max_size=8))
 @settings(derandomize=True, deadline=None)
 def test_a_tree_holds_each_prefix_once_and_a_token_sees_only_its_own(sequences):
-    tree = Tree.of(sequences)
+    tree = PrefixTree.of(sequences)
     assert len(tree.tokens) == len({sequence[: end + 1] for sequence in sequences for end in range(len(sequence))})
     for sequence in sequences:
         path = tree.paths[sequence]

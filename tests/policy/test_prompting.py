@@ -3,9 +3,9 @@ import pytest
 from morl.data import Example
 from morl.policy import Policy
 from morl.policy.beams import beam_search
-from morl.policy.context import Rows, Shared, context_for
 from morl.policy.decoding import decode
 from morl.policy.delimiters import LINE, PAIRS
+from morl.policy.kv_cache import KVCache, SharedKVCache, prefill
 from morl.policy.prompting import Prompter
 from morl.settings.methods import Delimiter, Prompting
 from morl.settings.sections import Decoding
@@ -110,8 +110,8 @@ def test_a_shared_opening_is_computed_once_and_changes_nothing(tiny, family, mon
         return [completion.tokens for completion in found]
 
     with network.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: sizes.append(ids[0].numel())):
-        assert type(context_for(network, requests)) is Shared
-        Rows(network, [request.prompt for request in requests])
+        assert type(prefill(network, requests)) is SharedKVCache
+        KVCache(network, [request.prompt for request in requests])
     assert max(sizes) < sum(len(request.prompt) for request in requests) / 2
     shared = run(requests, seeds)
     alone = [run([request], [seed]) for request, seed in zip(requests, seeds, strict=True)]

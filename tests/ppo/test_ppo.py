@@ -56,7 +56,7 @@ def test_the_reward_rises(tiny, tmp_path, family, group_size):
 def test_the_fast_path_learns_as_the_plain_one_does(tiny, tmp_path, monkeypatch, family, seed):
     ppo = {"steps": 4, "batch_size": 16, "group_size": 4, "learning_rate": 3e-3, "freeze_embeddings": False}
     fast = train(tmp_path, tiny(family), ppo=ppo, seed=seed)
-    monkeypatch.setattr("morl.policy.network.RAGGED", set())
+    monkeypatch.setattr("morl.policy.network.PACKABLE", set())
     plain = train(tmp_path, tiny(family), ppo=ppo, seed=seed, output_dir=tmp_path / "plain")
     assert [row["samples"] for row in fast] == [row["samples"] for row in plain]
     for name in ("reward", "kl", "grad_norm"):
