@@ -71,7 +71,7 @@ def sft(
     if reward is not None and not section.reward_loss:
         raise MorlError("sft uses a reward only with reward_loss={}. To optimise a reward, use morl.ppo")
     terms = _checked(reward) if reward is not None else None
-    with _started(runtime, output_dir) as folder, _source(model, options) as start:
+    with _started(runtime, output_dir, "sft") as folder, _source(model, options, folder) as start:
         _run(sft_job(start, as_spec(train), _spec(dev), section, runtime, folder, terms), output_dir, overwrite)
         return Policy.load(folder, trust_remote_code=start.trust_remote_code)
 
@@ -107,7 +107,7 @@ def ppo(
     watched = {name: term.metric for name, term in _checked(named).terms.items()} if named else {}
     options, (section, runtime) = _policy_options(settings), _parse(PPO, settings | {"held_out": list(watched)})
     terms = _checked(reward, reward_units)
-    with _started(runtime, output_dir) as folder, _source(model, options) as start:
+    with _started(runtime, output_dir, "ppo") as folder, _source(model, options, folder) as start:
         _run(
             PPOJob(start, terms, as_spec(prompts), _spec(dev), section, runtime, folder, watched), output_dir, overwrite
         )
@@ -157,7 +157,7 @@ def train_scorer(
     """
     given = {"kind": kind, "model": os.fspath(model), "data": _spec(data), "dev": _spec(dev)}
     section, runtime = _parse(Scorer, settings | given)
-    with _started(runtime, output_dir, until_exit=True) as folder:
+    with _started(runtime, output_dir, "scorer", until_exit=True) as folder:
         lists = GradedLists(section.lists, folder / ".cache") if section.lists else None
         _run(ScorerJob(section, runtime, folder, lists), output_dir, overwrite)
     return TrainedScorer(folder, kind, StageFolder(folder, {}).record().get("outcome", {}).get("dev", {}))
@@ -250,18 +250,18 @@ def _name(model: object) -> str:
 
 
 @contextmanager
-def _source(model: Model, options: dict[str, Any]) -> Iterator[PolicySource]:
+def _source(model: Model, options: dict[str, Any], folder: Path) -> Iterator[PolicySource]:
     """A policy in memory is trained from a copy on disk, as a recipe's next stage is."""
     if not isinstance(model, Policy):
         yield PolicySource(_name(model), **options)
         return
-    with tempfile.TemporaryDirectory(prefix="morl-") as copy:
-        model.write(Path(copy))
-        yield PolicySource(copy, **options)
+    with _temporary(folder.parent if _on_several_machines() else None) as copy:
+        processes.on_main(lambda: model.write(copy))
+        yield PolicySource(str(copy), **options)
 
 
 @contextmanager
-def _started(runtime: Runtime, output_dir: Folder | None, until_exit: bool = False) -> Iterator[Path]:
+def _started(runtime: Runtime, output_dir: Folder | None, stage: str, until_exit: bool = False) -> Iterator[Path]:
     """Join the job's processes, and give the folder to train in: a temporary one if there is no `output_dir`."""
     processes.start(runtime.deepspeed is not None)
     check_runtime(runtime)
@@ -269,14 +269,27 @@ def _started(runtime: Runtime, output_dir: Folder | None, until_exit: bool = Fal
     if output_dir is not None:
         yield Path(output_dir).expanduser()
         return
-    if runtime.tracker == "tensorboard" or os.environ.get("LOCAL_WORLD_SIZE") != os.environ.get("WORLD_SIZE"):
+    if runtime.tracker == "tensorboard" or _on_several_machines():
         raise MorlError("give an output_dir: TensorBoard needs one, and so does a job on several machines")
-    parent = processes.on_main(lambda: tempfile.mkdtemp(prefix="morl-"))
+    with _temporary(None, until_exit) as parent:
+        yield parent / stage
+
+
+@contextmanager
+def _temporary(parent: Path | None, until_exit: bool = False) -> Iterator[Path]:
+    """One folder for all the processes."""
+    if parent:
+        parent.mkdir(parents=True, exist_ok=True)
+    folder = processes.on_main(lambda: tempfile.mkdtemp(prefix="morl-", dir=parent))
     with ExitStack() as stack:
         if processes.is_main():
-            (atexit.register if until_exit else stack.callback)(shutil.rmtree, parent, ignore_errors=True)
-        yield Path(parent, "training")
+            (atexit.register if until_exit else stack.callback)(shutil.rmtree, folder, ignore_errors=True)
+        yield Path(folder)
         processes.gather(None)  # Every process has read what it needs.
+
+
+def _on_several_machines() -> bool:
+    return os.environ.get("LOCAL_WORLD_SIZE") != os.environ.get("WORLD_SIZE")
 
 
 def _run(job: Job, output_dir: Folder | None, overwrite: bool) -> None:

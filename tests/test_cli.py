@@ -303,7 +303,8 @@ def test_a_rewrite_that_loses_a_sentence_is_not_finished(shouter):
 
 
 def test_running_out_of_memory_names_the_settings(morl, tiny, tmp_path):
-    recipe = jobs.recipe_file(tmp_path, tiny("bart"), ppo={"lora": {"rank": 2**48}})
+    recipe = jobs.recipe_file(tmp_path, tiny("bart"), ppo={})
+    (tmp_path / "mine.py").write_text("import torch\ndef low_ids(completions): return torch.empty(2**58)")
     assert "hardware.micro_batch_tokens" in morl("ppo", recipe)[2]
 
 

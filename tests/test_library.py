@@ -40,7 +40,7 @@ def test_its_names_are_documented_functions_even_after_their_packages_are_import
 
 
 def test_a_recipe_and_the_same_calls_give_the_same_weights(tiny, tmp_path):
-    terms = {"near": {"metric": "chrf", "at_least": "sft - 1"}}
+    terms = {"near": {"metric": "chrf", "at_least": "sft - 20"}}
     settings = jobs.settings(
         tmp_path, tiny("bart"), reward="brevity", terms=terms, sft={"epochs": 8, "learning_rate": 1e-2}
     )

@@ -13,8 +13,8 @@ from rapidfuzz.distance import Levenshtein
 from morl import data
 from morl.data import ratings
 from morl.errors import MorlError
-from morl.progress import progress
 from morl.storage.tables import write_table
+from rewards.progress import progress
 from rewards.sentences import sentences
 
 

@@ -17,10 +17,10 @@ from morl.data.formats import FORMATS
 from morl.data.text import Line
 from morl.methods.ranking import Choice, Rewriter
 from morl.policy import template
-from morl.progress import progress
 from morl.storage.tables import write_table
 from morl.storage.writing import output_file
 from morl.train import processes
+from rewards.progress import progress
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from morl.data.parts import PARTS, Part, Parts
 from morl.data.spec import DataSettings, Value
 from morl.data.text import detokenized, opened
 from morl.errors import MorlError
-from morl.progress import progress
+from rewards.progress import progress
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from morl.data import Example
 from morl.evaluate.statistics import ALPHA, Measurement, Rows, holm, interval, paired_test
-from morl.progress import progress
+from rewards.progress import progress
 
 INPUT = "input"
 REFERENCE = "reference"

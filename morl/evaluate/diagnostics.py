@@ -21,10 +21,10 @@ from morl.evaluate.metrics import Metrics
 from morl.evaluate.statistics import Measurement, Rows, Statistics, clusters_of
 from morl.evaluate.systems import has_columns
 from morl.policy.codec import Codec
-from morl.progress import progress
 from morl.settings.evaluation import Evaluate
 from morl.train import processes
 from rewards.metrics.overlap import ngrams
+from rewards.progress import progress
 
 TEXTS_A_STYLE = 200
 MOST_STYLES = 50

@@ -18,12 +18,12 @@ from morl.evaluate.systems import held_out
 from morl.evaluate.tables import escaped
 from morl.policy.codec import Codec
 from morl.policy.scoring import batch_of
-from morl.progress import progress
 from morl.storage.fingerprints import paths_in
 from morl.train import processes
 from morl.train.cache import cached, code_of, version_of
 from rewards import Metric, Reward, RewardError, Term
 from rewards.errors import RowError, Unreadable
+from rewards.progress import progress
 
 _WITH_REFERENCES: dict[str, dict[str, Any]] = {
     "bleu": {"metric": "bleu", "against": "references"},

@@ -78,10 +78,8 @@ class Results(Comparison, Mapping[str, Mapping[str, Cell]]):
 
     def to_pandas(self, field: str = "value") -> Any:
         """A DataFrame of systems by metrics. `field` is any of a `Cell`'s, such as `low` or `p_value`."""
-        try:
-            import pandas
-        except ImportError:
-            raise MorlError("to_pandas needs pandas: pip install pandas") from None
+        import pandas
+
         rows = {system: {name: _Row(asdict(cell))[field] for name, cell in self[system].items()} for system in self}
         return pandas.DataFrame.from_dict(rows, orient="index")
 

@@ -28,7 +28,6 @@ from morl.policy.codec import Codec
 from morl.policy.history import TrainingLog
 from morl.policy.provenance import Provenance
 from morl.policy.template import render
-from morl.progress import progress
 from morl.settings.evaluation import PromptedModel
 from morl.settings.keywords import parse
 from morl.settings.sections import Decoding
@@ -36,6 +35,7 @@ from morl.train import processes
 from morl.train.cache import cached, code_of, version_of
 from rewards.endpoint import Endpoint
 from rewards.errors import describe
+from rewards.progress import progress
 
 log = logging.getLogger(__name__)
 

@@ -148,13 +148,15 @@ def _check_folders(recipe: Recipe, training: Sequence[Job], overwrite: bool) -> 
     for job in training:
         inputs += job.inputs()
         folder = StageFolder(job.output_dir, {})
+        if policy_changes:  # What this stage will start from is not known yet.
+            owned.check_folder(folder.path)
+            folder.protect(inputs)
+            continue
         with _unless_waiting(recipe):
             folder = job.folder() if job.output_dir.exists() else folder
             folder.inputs = inputs
             folder.check(overwrite)
-        if policy_changes:
-            folder.protect(inputs)
-        policy_changes = policy_changes or not (isinstance(job, ScorerJob) or folder.current)
+        policy_changes = not (isinstance(job, ScorerJob) or folder.current)
 
 
 @contextmanager

@@ -19,13 +19,13 @@ from morl.evaluate.tables import escaped
 from morl.pipeline import evaluation
 from morl.pipeline import stages as pipeline
 from morl.policy.provenance import digest
-from morl.progress import progress
 from morl.recipe.schema import Recipe
 from morl.settings.methods import Sweep, dotted
 from morl.storage import owned
 from morl.storage.fingerprints import fingerprint, paths_in
 from morl.train import processes
 from rewards.errors import suggest
+from rewards.progress import progress
 
 log = logging.getLogger(__name__)
 

@@ -21,12 +21,12 @@ from morl.policy.network import Network
 from morl.policy.pieces import split_source
 from morl.policy.pretrained import opened
 from morl.policy.restoring import LossyText
-from morl.progress import progress
 from morl.settings.keywords import parse
 from morl.settings.sections import Decoding, Lora, Optimisation
 from morl.storage import owned
 from morl.storage.formats import RECORD
 from rewards.neural.linear import patch_layers
+from rewards.progress import progress
 
 Row = str | Mapping[str, Any] | Example
 T = TypeVar("T")

@@ -68,7 +68,8 @@ class StageFolder:
     @property
     def current(self) -> bool:
         """Whether it is finished, whole, and made from these settings."""
-        return not self.obstacle() and self.finished
+        moving = (self.path / owned.INCOMING).exists() or self._replacement_is_whole()
+        return not moving and not self.obstacle() and self.finished
 
     def remarks(self) -> Remarks:
         record = self.record()
@@ -153,7 +154,7 @@ class StageFolder:
         if self._replacement_is_whole():
             self._promote()
         self.check(overwrite)
-        if (self.path / owned.INCOMING).exists() or not self.current:
+        if not self.current:
             owned.claim(self.path)
         if self.obstacle():
             self.home = self.path / NEXT

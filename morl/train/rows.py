@@ -7,10 +7,10 @@ from morl.data import Example
 from morl.errors import MorlError
 from morl.policy.codec import Codec
 from morl.policy.provenance import digest
-from morl.progress import progress
 from morl.train import processes
 from morl.train.folders import StageFolder
 from morl.train.remarks import Remarks
+from rewards.progress import progress
 
 T = TypeVar("T")
 

@@ -66,7 +66,6 @@ def test_results_display_convert_and_save(bench):
     assert "<b>x" not in results._repr_html_()
     results.save(bench.folder / "saved")
     assert value in (bench.folder / "saved/table.md").read_text()
-    pytest.importorskip("pandas")
     assert results.to_pandas().loc["input", "bleu"] == results["input"]["bleu"].value
 
 

@@ -95,7 +95,6 @@ def truncate(file):
         ("sft/model.safetensors", truncate, "model.safetensors has 100 bytes"),
         ("ppo/checkpoints/step-3/engine.pt", truncate, "engine.pt has 100 bytes"),
         ("ppo/checkpoints/step-3/state.json", truncate, "state.json is not valid"),
-        ("ppo/checkpoints/export-3", shutil.rmtree, "export-3, everything is missing"),
         ("ppo/checkpoints", shutil.rmtree, "no checkpoint of step 3 to go on from"),
     ],
 )
@@ -106,6 +105,14 @@ def test_damage_is_named_with_the_way_out(recipe, tmp_path, file, harm, message)
     stages.run(longer, overwrite=True)
     stages.run(recipe(ppo={"steps": 4}, output_dir=tmp_path / "fresh"))
     assert jobs.same_run(tmp_path / "run/ppo", tmp_path / "fresh/ppo")
+
+
+def test_a_lost_best_step_is_named(tiny, tmp_path):
+    sections = {"data": {"dev": str(tmp_path / "dev.jsonl")}}
+    stages.run(jobs.recipe(tmp_path, tiny("opt"), ppo={}, **sections))
+    shutil.rmtree(next(tmp_path.glob("run/ppo/checkpoints/export-*")))
+    with pytest.raises(MorlError, match=r"export-\d, everything is missing.*--overwrite"):
+        stages.run(jobs.recipe(tmp_path, tiny("opt"), ppo={"steps": 4}, **sections))
 
 
 def test_a_linked_stage_is_used_but_never_replaced(recipe, tmp_path):
