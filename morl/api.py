@@ -111,7 +111,10 @@ def ppo(
         _run(
             PPOJob(start, terms, as_spec(prompts), _spec(dev), section, runtime, folder, watched), output_dir, overwrite
         )
-        return Policy.load(folder, trust_remote_code=start.trust_remote_code)
+        trained = Policy.load(folder, trust_remote_code=start.trust_remote_code)
+        for limit in trained.meaning_limits if output_dir is None else ():
+            limit.outlive_its_folder()
+        return trained
 
 
 @dataclass(frozen=True)
@@ -194,10 +197,10 @@ def rerank(policy: Model, reward: RewardLike, sources: Rows, **settings: Any) ->
     start = _statistics(_checked(reward), sources, loaded, Decoding(temperature=PPO().temperature))
     rewriter = Rewriter(loaded, decoding, reward=start.calibrated(), count=search.candidates)
     choices = processes.sharded(rewriter.attempt, start.prompts)
+    texts = [row.source for row in start.prompts]
     # Half a rewrite would lose the rest of the author's text.
-    return [
-        one.text if one.finished and one.text else row.source for one, row in zip(choices, start.prompts, strict=True)
-    ]
+    best = [one.text if one.finished and one.text else text for one, text in zip(choices, texts, strict=True)]
+    return [one.text for one in loaded.check(texts, best)] if loaded.checks() else best
 
 
 def _statistics(reward: Reward, rows: Rows, policy: Policy | None, decoding: Decoding) -> StartStatistics:

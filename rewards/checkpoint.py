@@ -124,7 +124,7 @@ class Checkpoint:
                 self.load(head, new_head, dtype="auto")
 
     def _load(self, kind: Any, new_head: bool = False, **settings: Any) -> Any:
-        with _quietly():
+        with quietly():
             model, report = self.pretrained(kind, output_loading_info=True, ignore_mismatched_sizes=True, **settings)
         if fault := next(_faults(model, report, new_head), None):
             raise RewardError(f"{self.name} {fault.replace('{kind}', kind.__name__)}")
@@ -236,7 +236,7 @@ def _faults(model: Any, report: dict[str, Any], new_head: bool) -> Iterator[str]
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Without transformers' progress bar and warnings. Those that matter are errors in `_faults`."""
     from transformers.utils import logging
 
@@ -258,7 +258,7 @@ def _apart_from_training() -> Iterator[None]:
     config = deepspeed.deepspeed_config() and deepspeed._hf_deepspeed_config_weak_ref()  # It has no public getter.
     deepspeed.unset_hf_deepspeed_config()
     try:
-        with torch.random.fork_rng(devices=[]), _quietly():
+        with torch.random.fork_rng(devices=[]), quietly():
             yield
     finally:
         if config:

@@ -29,8 +29,12 @@ def parse(limit: object) -> Limit:
     raise RewardError("should be a finite number, or like `sft`, `sft - 0.02` or `0.9 * references`")
 
 
-def check(weight: float, at_least: Limit, at_most: Limit) -> None:
+def check(weight: float, at_least: Limit, at_most: Limit, gate: bool = False) -> None:
     """Refuse limits that cannot be met, or that would pay for being broken."""
+    if not isinstance(gate, bool):
+        raise RewardError(f"gate must be true or false, not {gate!r}")
+    if gate and ((at_least, at_most) == (None, None) or anchors(at_least, at_most) or not weight):
+        raise RewardError("a gate needs a limit in plain numbers, such as at_least: 0.5, and a weight that is not 0")
     if isinstance(at_least, float) and isinstance(at_most, float) and at_least > at_most:
         raise RewardError(f"at_least {at_least:g} is greater than at_most {at_most:g}")
     if weight < 0 and (at_least, at_most) != (None, None):

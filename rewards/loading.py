@@ -21,7 +21,7 @@ from rewards.fingerprint import Walk, digest
 from rewards.functions import find, from_function, source_hash, stable_repr
 from rewards.isolation import READ, isolated
 from rewards.metric import Metric
-from rewards.metrics import edits, faithfulness, fluency, judge, meaning, overlap, preservation, style
+from rewards.metrics import edits, faithfulness, fluency, judge, meaning, meaning_changed, overlap, preservation, style
 
 Factory = Callable[..., Metric]
 
@@ -37,6 +37,7 @@ BUILT_IN: dict[str, tuple[Factory, str, str]] = {
     "perplexity": (fluency.perplexity, "1 to 1e6", "lower"),
     "log_likelihood": (fluency.log_likelihood, "-20 to 0", "higher"),
     "faithfulness": (faithfulness.faithfulness, "0 to 1", "higher"),
+    "meaning_changed": (meaning_changed.meaning_changed, "0 or 1", "lower"),
     "similarity": (meaning.similarity, "-1 to 1", "higher"),
     "bertscore": (meaning.bertscore, "0 to 1", "higher"),
     "bartscore": (meaning.bartscore, "-20 to 0", "higher"),

@@ -137,7 +137,8 @@ class Metric:
         statistics = np.full((len(completions), 1), float(low if self.higher_is_better else high))
         rows = [row for row, text in enumerate(completions) if text.strip()]
         statistics[rows] = self._measured(batch, rows).clip(low, high)
-        if self.aspect == "meaning" and unseen.any():  # What the model could not compare does not count as kept.
+        if self.aspect == "meaning" and self.higher_is_better and unseen.any():
+            # What the model could not compare does not count as kept.
             statistics -= unseen[:, None] * (statistics - low)
         return statistics
 

@@ -13,12 +13,14 @@ from rewards.errors import RewardError
 from rewards.functions import from_function
 from rewards.limits import Limit
 from rewards.loading import load
-from rewards.metric import Metric
+from rewards.metric import Metric, select
 
 Scorer = Metric | Callable[..., Any] | str
 """A metric, a plain function, or a name for `load`."""
 Values = Mapping[str, list[float]]
 """For each term, its metric's value on each row."""
+OF_SOURCE = " of the source"
+"""After a term's name in `Values`: its metric on the unchanged source, for the rows that break a gate."""
 
 
 @dataclass(init=False)
@@ -27,16 +29,25 @@ class Term:
 
     A limit is a number, or is relative to the starting policy or the references: `"sft - 0.02"`, `"0.9 * references"`.
     The weight is 1 unless it is given. If a limit has none, PPO finds one.
+
+    A limit with `gate=True` cannot be traded away. On a row that breaks it, no other term adds more than it would for
+    the unchanged source, so that row always scores below a copy.
     """
 
     metric: Metric
     weight: float
     at_least: Limit
     at_most: Limit
+    gate: bool
     weight_given: bool
 
     def __init__(
-        self, metric: Scorer, weight: float | None = None, at_least: Limit = None, at_most: Limit = None
+        self,
+        metric: Scorer,
+        weight: float | None = None,
+        at_least: Limit = None,
+        at_most: Limit = None,
+        gate: bool = False,
     ) -> None:
         if isinstance(metric, str):
             metric = load(metric)
@@ -45,8 +56,8 @@ class Term:
         try:
             if not isinstance(self.weight, Real) or not math.isfinite(self.weight):
                 raise RewardError(f"weight must be a finite number, not {weight!r}")
-            self.at_least, self.at_most = limits.parse(at_least), limits.parse(at_most)
-            limits.check(self.weight, self.at_least, self.at_most)
+            self.at_least, self.at_most, self.gate = limits.parse(at_least), limits.parse(at_most), gate
+            limits.check(self.weight, self.at_least, self.at_most, gate)
         except RewardError as error:
             raise RewardError(f"{self.metric.name}: {error}") from None
 
@@ -65,6 +76,16 @@ class Term:
             return limits.resolve(self.at_least, means or {}), limits.resolve(self.at_most, means or {})
         except RewardError as error:
             raise RewardError(f"{self.metric.name}: {error}") from None
+
+    @property
+    def stated(self) -> str:
+        """The limit in words."""
+        sides = zip(("at least", "at most"), self.bounds(), strict=True)
+        return " and ".join(f"{words} {limit:.3g}" for words, limit in sides if limit is not None)
+
+    def breaks(self, values: np.ndarray) -> np.ndarray:
+        """Whether each of these values of the metric is past the limit."""
+        return values != np.clip(values, *self.bounds())
 
     def contribution(self, values: np.ndarray) -> np.ndarray:
         """What these values of the metric add to the total."""
@@ -120,7 +141,7 @@ class Reward:
         terms = {}
         for name, term in self.terms.items():
             weight = term.weight / spreads[name] if self.units == "spread" else term.weight
-            terms[name] = Term(term.metric, weight, *term.bounds(means.get(name)))
+            terms[name] = Term(term.metric, weight, *term.bounds(means.get(name)), gate=term.gate)
             terms[name].weight_given = term.weight_given
         return type(self)(terms)
 
@@ -131,24 +152,42 @@ class Reward:
         return self.combine(self.measure(**batch))
 
     def measure(self, **batch: Any) -> dict[str, list[float]]:
-        """Each term's metric on each row, in its own units."""
-        # Renamed so that an error names the term, which is what the user wrote in the recipe.
-        # A negative weight swaps the ends of the range, and a blank must still get the worse.
-        return {
-            name: replace(t.metric, name=name, higher_is_better=t.metric.higher_is_better != (t.weight < 0))(**batch)
-            for name, t in self.terms.items()
-        }
+        """Each term's metric on each row, in its own units. With a gate, also what `combine` needs of the sources."""
+        values = {name: self._metric(name)(**batch) for name in self.terms}
+        if self._gated:
+            rows = np.flatnonzero(self._breaks_a_gate(values)).tolist()
+            copies = _as_copies(select(batch, rows))
+            for name in self._gated:
+                found = dict(zip(rows, self._metric(name)(**copies), strict=True)) if rows else {}
+                values[name + OF_SOURCE] = [found.get(row, value) for row, value in enumerate(values[name])]
+        return values
 
     def combine(self, values: Values, multipliers: Mapping[str, float] | None = None) -> Scores:
         """The scores of rows that are already measured. `multipliers` scale the weights of the terms that they name."""
         if self.units == "spread":
             raise RewardError("a reward in spread units has totals only once it is measured, as morl.ppo does")
-        shares = {
-            name: self._share(term, np.array(values[name])) * (multipliers or {}).get(name, 1.0) + 0.0
-            for name, term in self.terms.items()
-        }
-        total = np.sum(list(shares.values()), axis=0)
-        return Scores(total.tolist(), dict(values), {name: share.tolist() for name, share in shares.items()})
+        shares = {}
+        for name, term in self.terms.items():
+            share = self._share(term, np.array(values[name]))
+            if name in self._gated:
+                share = np.minimum(share, self._share(term, np.array(values[name + OF_SOURCE])))
+            shares[name] = (share * (multipliers or {}).get(name, 1.0) + 0.0).tolist()
+        return Scores(np.sum(list(shares.values()), axis=0).tolist(), {name: values[name] for name in shares}, shares)
+
+    @property
+    def _gated(self) -> list[str]:
+        """The terms that a gate holds back."""
+        has_gate = any(term.gate for term in self.terms.values())
+        return [name for name, term in self.terms.items() if has_gate and term.weight and not term.gate]
+
+    def _breaks_a_gate(self, values: Values) -> np.ndarray:
+        return np.any([term.breaks(np.array(values[name])) for name, term in self.terms.items() if term.gate], axis=0)
+
+    def _metric(self, name: str) -> Metric:
+        """Renamed so that an error names the term, which is what the user wrote."""
+        term = self.terms[name]
+        # A negative weight swaps the ends of the range, and a blank must still get the worse.
+        return replace(term.metric, name=name, higher_is_better=term.metric.higher_is_better != (term.weight < 0))
 
     def _share(self, term: Term, values: np.ndarray) -> np.ndarray:
         return term.contribution(values)
@@ -175,13 +214,20 @@ def as_reward(reward: RewardLike) -> Reward:
     return Reward({term.metric.name.strip("<>"): term})
 
 
+def _as_copies(batch: dict[str, Any]) -> dict[str, Any]:
+    """The batch as it would be if each completion were its source."""
+    if (sources := batch.get("sources", batch.get("prompts"))) is None:
+        raise RewardError("a reward with a gate needs 'sources'")
+    return batch | {"completions": list(sources), "completion_ids": batch.get("source_ids")}
+
+
 def _as_term(term: TermLike) -> Term:
     if isinstance(term, Term):
         return term
     if not isinstance(term, Mapping):
         return Term(*term) if isinstance(term, tuple) else Term(term)
     options = dict(term)
-    own = {key: options.pop(key) for key in ("weight", "at_least", "at_most") if key in options}
+    own = {key: options.pop(key) for key in ("weight", "at_least", "at_most", "gate") if key in options}
     if (metric := options.pop("metric", None)) is None:
         raise RewardError(f"a term needs a 'metric', and this has only {', '.join(term) or 'nothing'}")
     if isinstance(metric, Metric) and options:

@@ -11,6 +11,8 @@ import pytest
 # Tiny models gain nothing from threads, and the tests run several processes at once.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
+# No test may depend on the hub, or on what was once fetched from it.
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": os.path.join(os.path.dirname(__file__), "no-models")}
 
 
 def pytest_addoption(parser):

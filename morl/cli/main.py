@@ -113,6 +113,11 @@ def parser() -> argparse.ArgumentParser:
     rewrite.add_argument("--column", metavar="NAME", help="the table's column to rewrite")
     rewrite.add_argument("--encoding", help="of the input (default: UTF-8)")
     rewrite.add_argument("--trust-remote-code", action="store_true", help="let the model's own Python files run")
+    rewrite.add_argument(
+        "--check",
+        action=argparse.BooleanOptionalAction,
+        help="undo edits that change the meaning (default: if the policy was trained under a meaning limit)",
+    )
     rewrite.add_argument("--preserve", action="store_true", help="undo changes to numbers, citations and formulas")
     rewrite.add_argument("--like", metavar="FILE", help="texts in the wanted style, for a policy trained on examples")
     add_processes(rewrite)

@@ -5,7 +5,7 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import count, islice
+from itertools import count, islice, zip_longest
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,10 +16,11 @@ from morl.data.example import SUPPLIED
 from morl.data.formats import FORMATS
 from morl.data.text import Line
 from morl.methods.ranking import Choice, Rewriter
-from morl.policy import template
+from morl.policy import meaning, template
 from morl.storage.tables import write_table
 from morl.storage.writing import output_file
 from morl.train import processes
+from rewards.checking import Checked
 from rewards.progress import progress
 
 log = logging.getLogger(__name__)
@@ -30,9 +31,9 @@ Rewritten = Iterator[tuple[Example, dict[str, Any], Choice]]
 """Each example, the row that it was read from, and its rewrite."""
 
 
-def run(rewriter: Rewriter, source: DataSpec, target: Path | None, stdout: BinaryIO) -> None:
+def run(rewriter: Rewriter, source: DataSpec, target: Path | None, stdout: BinaryIO, check: bool) -> None:
     """Write a table if the target is named like one, and otherwise one line for each line or row."""
-    rewritten = _rewritten(rewriter, source, live=not target and stdout.isatty())
+    rewritten = _rewritten(rewriter, source, check, live=not target and stdout.isatty())
     if not processes.is_main():
         for _ in rewritten:
             pass
@@ -44,21 +45,37 @@ def run(rewriter: Rewriter, source: DataSpec, target: Path | None, stdout: Binar
             _write_lines(file, rewritten, "utf-8" if file.isatty() else source.encoding)
 
 
-def _rewritten(rewriter: Rewriter, source: DataSpec, live: bool) -> Rewritten:
+def _rewritten(rewriter: Rewriter, source: DataSpec, check: bool, live: bool) -> Rewritten:
     """`live` output goes to a terminal, where it shows its own progress."""
     typed = source.path == "/dev/stdin" and sys.stdin.isatty()
     size = 1 if typed else BATCHES * rewriter.decoding.batch_size * processes.count()
     rows = data.stream_document(source, needs=_columns(rewriter))
-    with progress("rewriting", None, **({"delay": float("inf")} if live or typed else {})) as bar:
+    kept = undone = 0
+
+    def rewrite(examples: list[Example]) -> list[tuple[Choice, Checked | None]]:
+        choices, sources = rewriter.attempt(examples), [example.source for example in examples]
+        texts = [one.text if _is_whole(one) else text for one, text in zip(choices, sources, strict=True)]
+        return list(zip_longest(choices, rewriter.policy.check(sources, texts) if check else []))
+
+    with progress("Rewriting", None, **({"delay": float("inf")} if live or typed else {})) as bar:
         while chunk := processes.on_main(lambda: list(islice(rows, size))):
-            choices = processes.sharded(rewriter.attempt, [example for example, _ in chunk])
+            results = processes.sharded(rewrite, [example for example, _ in chunk])
             bar.update(len(chunk))
-            for (example, row), choice in zip(chunk, choices, strict=True):
-                if example.source.strip() and not (choice.finished and choice.text.strip()):
-                    # Half a rewrite would lose the rest of the author's text.
+            for (example, row), (choice, checked) in zip(chunk, results, strict=True):
+                if example.source.strip() and not _is_whole(choice):
                     why = "was empty" if choice.finished else "reached the token limit or lost a part"
                     choice = choice._replace(text=_left_as_it_was(example, why))
+                elif checked:
+                    choice = choice._replace(text=checked.text)
+                    kept, undone = kept + len(checked.kept), undone + len(checked.undone)
                 yield example, row, choice
+    if check:
+        log.info(meaning.summary(kept, undone))
+
+
+def _is_whole(choice: Choice) -> bool:
+    """Half a rewrite would lose the rest of the author's text."""
+    return choice.finished and bool(choice.text.strip())
 
 
 def _left_as_it_was(example: Example, why: str) -> str:

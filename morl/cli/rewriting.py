@@ -86,7 +86,7 @@ def rewrite(arguments: Namespace, options: Options, recipe: Recipe | None) -> No
         fixed = {"examples": template.shown(evenly(like, template.EXAMPLES))} if like else {}
         rewriter = Rewriter(policy, options.decoding, prompter, reward, count, fixed)
         target = None if arguments.output == Path("/dev/stdout") else arguments.output
-        rewrite_files.run(rewriter, options.source, target, stdout)
+        rewrite_files.run(rewriter, options.source, target, stdout, policy.checks(arguments.check))
 
 
 @contextmanager

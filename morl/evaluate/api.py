@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,9 +14,11 @@ from morl.data.example import groups, metric_inputs
 from morl.errors import MorlError
 from morl.evaluate.comparison import INPUT, REFERENCE
 from morl.evaluate.diagnostics import Diagnostics
-from morl.evaluate.metrics import Metrics, is_among
+from morl.evaluate.given import Given, has_columns
+from morl.evaluate.metrics import MEANING, Metrics, is_among
 from morl.evaluate.results import CACHE, Results, claim_folder
-from morl.evaluate.systems import Given, Run, TestSet, as_runs, generate, has_columns
+from morl.evaluate.runs import Run, TestSet
+from morl.evaluate.systems import as_runs, generate
 from morl.evaluate.tables import escaped
 from morl.policy import Policy
 from morl.policy.codec import Codec
@@ -24,6 +27,7 @@ from morl.settings.keywords import parse
 from morl.storage.fingerprints import paths_in
 from morl.train import processes
 from rewards.errors import suggest
+from rewards.metrics.meaning_changed import BY_DESIGN
 from rewards.reward import RewardLike, TermLike
 
 MOST_GROUPS = 50
@@ -59,6 +63,7 @@ def evaluate(
             if there are only `ratings`, `rankings` or `styles` to report.
         metrics: A list or dict of metrics: names, functions, `Metric`s, or dicts such as
             `{"metric": "bleu", "against": "references"}`. By default, some that suit the data and need no model.
+            A `meaning_changed` column is always added, unless `meaning_judge="none"`.
         reward: The training reward. Its terms are reported too, and marked as trained on.
         output_dir: A folder for the report and the cache. Without it, nothing is written.
         seed: Seeds the resampling.
@@ -97,6 +102,9 @@ class Evaluation:
         examples = self.test.examples if self.test else []
         if not metrics:
             self.metrics.add_defaults(examples or self.diagnostics.rated, bool(settings.model_metrics))
+        if self.test:
+            is_limited = any(run.has_meaning_limit for run in self._all_runs())
+            self.metrics.add_meaning_changed(settings.meaning_judge, is_limited)
         self._refuse_unused(asked_for_metrics=bool(metrics))
 
         self.baseline = settings.baseline or ("sft" if "sft" in self.runs else INPUT)
@@ -107,8 +115,9 @@ class Evaluation:
             for column in columns:
                 if (count := len(groups(rows, column))) > MOST_GROUPS:
                     raise MorlError(f"evaluate.by: {column!r} has {count:,} values, and may have {MOST_GROUPS}")
-        for run in self._all_runs() if self.test else []:
-            run.check(self.test)
+        if self.test:
+            for run in self._all_runs():
+                run.check(self.test)
         files = [run.texts for run in self._all_runs() if isinstance(run, Given) and isinstance(run.texts, Path)]
         options = [term.metric.options for term in self.metrics.terms.values()]
         self.inputs = list(paths_in([self.test and self.test.spec, settings, files, options]))
@@ -132,7 +141,11 @@ class Evaluation:
                 runs = self.runs.get(system.name, [])
                 system.trained_on = {name for name in metrics.terms if any(self._trained(run, name) for run in runs)}
             trained_on = {name for system in systems for name in system.trained_on}
-            results.columns = [metrics.column(name, name in trained_on) for name in metrics.terms]
+            columns = {name: metrics.column(name, name in trained_on) for name in metrics.terms}
+            human = systems[-1].scores.get(MEANING) if systems[-1].name == REFERENCE else None
+            if human and human.value() > BY_DESIGN:  # The task is to change it, so less is not better.
+                columns[MEANING] = replace(columns[MEANING], higher_is_better=None)
+            results.columns = list(columns.values())
             results.plot = (
                 settings.plot if settings.plot and {*settings.plot} <= {*metrics.terms} else metrics.plot_axes()
             )
@@ -165,7 +178,7 @@ class Evaluation:
         if asked_for_metrics:
             unused["model_metrics"] = "it adds to the default metrics, and metrics replaces those"
         if not self.test:
-            names = ["baseline", "decoding", "plot", "samples", *["by"] * (not settings.ratings)]
+            names = ["baseline", "decoding", "meaning_judge", "plot", "samples", *["by"] * (not settings.ratings)]
             unused |= dict.fromkeys(names, "there is no test data")
             if self.runs:
                 raise MorlError("evaluate.systems would have no effect: there is no test data")

@@ -17,9 +17,9 @@ from morl.data.example import evenly, groups
 from morl.data.ratings import number
 from morl.errors import MorlError
 from morl.evaluate.comparison import Cell, Exhibit, estimate
-from morl.evaluate.metrics import Metrics
+from morl.evaluate.given import has_columns
+from morl.evaluate.metrics import MEANING, Metrics
 from morl.evaluate.statistics import Measurement, Rows, Statistics, clusters_of
-from morl.evaluate.systems import has_columns
 from morl.policy.codec import Codec
 from morl.settings.evaluation import Evaluate
 from morl.train import processes
@@ -60,6 +60,8 @@ class Diagnostics:
         def values(what: str, rows: list[Example], texts: list[str], absent: set[str]) -> dict[str, np.ndarray]:
             given, found = {"completions", "prompts"} | set(data.as_batch(rows)) - absent, {}
             for name, term in list(metrics.terms.items()):
+                if name == MEANING and name in metrics.defaults:  # It is there for the systems.
+                    continue
                 if lacking := ", ".join(sorted(term.metric.needs - given)):
                     metrics.omissions.append(f"The metric {name} is left out of {what}, which have no {lacking}.")
                 elif statistics := metrics.measure(name, what, rows, texts, codecs.get(name), cache):
@@ -135,4 +137,4 @@ class Diagnostics:
 def _correlation(rows: Statistics, ranks: bool) -> float:
     """0 if either column is constant."""
     columns = rankdata(rows, axis=0) if ranks else rows
-    return float(np.corrcoef(columns.T)[0, 1]) if np.ptp(columns, axis=0).all() else 0.0
+    return float(np.corrcoef(columns.T).flat[1]) if np.ptp(columns, axis=0).all() else 0.0

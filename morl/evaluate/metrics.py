@@ -23,6 +23,7 @@ from morl.train import processes
 from morl.train.cache import cached, code_of, version_of
 from rewards import Metric, Reward, RewardError, Term
 from rewards.errors import RowError, Unreadable
+from rewards.metrics.meaning_changed import judge_model
 from rewards.progress import progress
 
 _WITH_REFERENCES: dict[str, dict[str, Any]] = {
@@ -35,6 +36,7 @@ _WITH_MODELS: dict[str, dict[str, Any]] = {
     "similarity": {"metric": "similarity"},
 }
 _ALWAYS = {"edits": "edit_distance", "length": "length_ratio", "repetition": "repetition"}
+MEANING = "meaning_changed"
 # Rows measured between updates of the progress bar.
 _CHUNK = 256
 
@@ -76,6 +78,14 @@ class Metrics:
             if name not in self.terms and term.metric.signature not in taken:
                 self.terms[name] = term
                 self.defaults.add(name)
+
+    def add_meaning_changed(self, choice: str, trained_under_faithfulness: bool) -> None:
+        """Make it the first column, unless the user has asked for one of their own."""
+        in_reward = any(term.metric.kind == "faithfulness" for term in self.reward.values())
+        model = judge_model(choice, trained_under_faithfulness or in_reward)
+        if model and not any(name == MEANING or term.metric.kind == MEANING for name, term in self.terms.items()):
+            self.terms = {MEANING: Term(rewards.load(MEANING, model=model)), **self.terms}
+            self.defaults |= {MEANING} if choice == "auto" else set()
 
     def drop(self, name: str, reason: str) -> None:
         del self.terms[name]
@@ -119,7 +129,7 @@ class Metrics:
 
             return min(reversed(names), key=rank)
 
-        style = best(list(self.terms), "style", "fluency", "", "edits")
+        style = best([name for name in self.terms if name != MEANING] or [MEANING], "style", "fluency", "", "edits")
         return style, best([name for name in self.terms if name != style] or [style], "meaning")
 
     def score(

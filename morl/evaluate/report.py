@@ -8,6 +8,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from morl.evaluate import tables
 from morl.evaluate.comparison import INPUT, REFERENCE, Comparison
+from rewards.edits import align
+from rewards.progress import progress
 
 _CURVE_PREFIX = "metrics/"
 
@@ -47,7 +49,9 @@ def _data(comparison: Comparison, plot: tuple[str, str]) -> dict[str, Any]:
     metrics = [column.name for column in comparison.columns]
     rivals = [name for name in names if name not in (INPUT, REFERENCE, comparison.baseline)]
     others = [name for name in reversed(names) if name != comparison.baseline]
+    sources = [example.source for example in comparison.examples]
     return {
+        "sources": sources,
         "baseline": names.index(comparison.baseline),
         "featured": names.index((rivals or others or names)[0]),
         "plot": [metrics.index(name) for name in plot],
@@ -64,7 +68,9 @@ def _data(comparison: Comparison, plot: tuple[str, str]) -> dict[str, Any]:
                 "name": system.name,
                 "anchor": system.name in (INPUT, REFERENCE),
                 "seeds": len(system.runs),
-                "outputs": system.runs[0],
+                "changes": [
+                    _changes(*pair) for pair in zip(sources, progress("Aligning", system.runs[0]), strict=True)
+                ],
                 "seen": system.seen_rows,
                 "cells": [[cell.value, cell.low, cell.high] for cell in comparison.table.cells[system.name].values()],
                 "rows": [
@@ -78,6 +84,20 @@ def _data(comparison: Comparison, plot: tuple[str, str]) -> dict[str, Any]:
         ],
         "curves": _curves(comparison),
     }
+
+
+def _changes(source: str, output: str) -> list[tuple[int, int, str]]:
+    """For each place that an edit changes: how much of the source is kept before it and removed, and what is added."""
+    changes, done = [], 0
+    for start, end, added in sorted(span for edit in align(source, output) for span in edit.spans):
+        changes.append((_units(source[done:start]), _units(source[start:end]), added))
+        done = end
+    return changes
+
+
+def _units(text: str) -> int:
+    """The length that JavaScript gives it."""
+    return len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 
 def _curves(comparison: Comparison) -> list[dict[str, Any]]:

@@ -30,7 +30,7 @@ def run(recipe: Recipe, rows: int = 128) -> None:
     found = audit.run(start, rate, rows)
     if processes.is_main():
         print(found)
-        saved = json.dumps({"version": VERSION, "probes": list(map(asdict, found.findings))}, indent=2)
-        owned.write_text(recipe.output_dir / "audit.json", saved, list(paths_in(recipe)))
-        if failure := audit.complaint(found.findings):
+        saved = {"version": VERSION, "probes": list(map(asdict, found.findings)), "too_strict": found.too_strict}
+        owned.write_text(recipe.output_dir / "audit.json", json.dumps(saved, indent=2), list(paths_in(recipe)))
+        if failure := found.complaint():
             raise MorlError(failure)

@@ -11,12 +11,14 @@ import rewards
 from morl.errors import MorlError
 from morl.evaluate.api import Evaluation, evaluate
 from morl.evaluate.results import CACHE, Results, check_folder, claim_folder
-from morl.evaluate.systems import Model, Outputs, Run, TestSet, as_run
+from morl.evaluate.runs import Model, Outputs, Run, TestSet
+from morl.evaluate.systems import as_run
 from morl.evaluate.tables import escaped
 from morl.pipeline import rerank
 from morl.pipeline.inputs import codec_for
 from morl.policy import provenance
 from morl.policy.codec import Codec
+from morl.policy.meaning import is_meaning_limit
 from morl.recipe.schema import Recipe
 from morl.settings.evaluation import Evaluate
 from morl.settings.sections import Decoding
@@ -34,7 +36,7 @@ Systems = Mapping[str, list[Run]]
 class Search(Run):
     """A recipe's `prompt` and `rerank`: the first candidate, or if it is `ranked`, the best."""
 
-    decodes, folder = True, ""
+    decodes, folder, has_meaning_limit = True, "", False
 
     def __init__(self, recipe: Recipe, ranked: bool) -> None:
         self.recipe, self.ranked, self.folder, self.needs = recipe, ranked, recipe.searched_model, rerank.needs(recipe)
@@ -70,8 +72,13 @@ class Planned(Run):
 
     decodes = True
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, folder: Path) -> None:
         self.template = recipe.policy.template or provenance.read(recipe.policy.model).template or ""
+        self._reward = recipe.load_reward() if folder.name == "ppo" and recipe.reward else None
+
+    @property
+    def has_meaning_limit(self) -> bool:
+        return bool(self._reward and any(map(is_meaning_limit, self._reward.terms.values())))
 
 
 def check(recipe: Recipe, systems: Systems | None = None) -> Evaluation:
@@ -146,7 +153,7 @@ def run_of(recipe: Recipe, system: Any, name: str = "") -> Run:
         if _is_finished(system):
             return Model(system, trust_remote_code=recipe.policy.trust_remote_code)
         if not Path(system).is_file():
-            return Planned(recipe)
+            return Planned(recipe, Path(system))
     return as_run(name, system)
 
 

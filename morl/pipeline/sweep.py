@@ -14,7 +14,7 @@ from morl import data
 from morl.errors import MorlError
 from morl.evaluate.comparison import INPUT, REFERENCE
 from morl.evaluate.results import Results, check_folder
-from morl.evaluate.systems import Model, Run
+from morl.evaluate.runs import Model, Run
 from morl.evaluate.tables import escaped
 from morl.pipeline import evaluation
 from morl.pipeline import stages as pipeline

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self, TypeVar, overload
 
 from morl.data import Example
 from morl.errors import MorlError
-from morl.policy import adapters, provenance
+from morl.policy import adapters, meaning, provenance
 from morl.policy.beams import beam_search
 from morl.policy.codec import Codec, Request
 from morl.policy.decoding import Completion, Seed, decode
@@ -25,6 +25,8 @@ from morl.settings.keywords import parse
 from morl.settings.sections import Decoding, Lora, Optimisation
 from morl.storage import owned
 from morl.storage.formats import RECORD
+from rewards.checking import Checked
+from rewards.checkpoint import quietly
 from rewards.neural.linear import patch_layers
 from rewards.progress import progress
 
@@ -46,6 +48,7 @@ class Policy:
         self.codec = codec
         self.log = TrainingLog()
         """What was logged at each step of the training that made it."""
+        self._usual_limits = [meaning.MeaningLimit()]
         self.accepts: Callable[[str, str], bool] = lambda source, rewrite: True
         """Where this refuses the rewrite of a piece, the piece stays as it is."""
 
@@ -69,6 +72,8 @@ class Policy:
         weights.generation_config = codec.generation_config()
         policy = cls(Network(patch_layers(weights), codec.start).to(device()).eval(), codec)
         policy.log = TrainingLog.read(codec.name)
+        for limit in policy.meaning_limits:
+            limit.trust_remote_code = trust_remote_code
         return policy
 
     def __repr__(self) -> str:
@@ -76,6 +81,11 @@ class Policy:
         size = f"{model.num_parameters() / 1e6:.3g}M parameters"
         trained = f", trained for {len(self.log)} steps" if self.log else ""
         return f"<Policy {self.codec.name!r}: {model.config.model_type}, {size}, on {model.device}{trained}>"
+
+    @property
+    def meaning_limits(self) -> list[meaning.MeaningLimit]:
+        """The limits on meaning that it was trained under, if any."""
+        return self.codec.provenance.meaning_limits
 
     def choose_trainable(self, settings: Optimisation, lora: Lora | None) -> None:
         if lora:
@@ -86,6 +96,7 @@ class Policy:
     def remember(self, examples: Iterable[Example]) -> None:
         """Record training rows, so that evaluation can spot them and `rewrite` knows what lengths are familiar."""
         record, counts = self.codec.provenance, []
+        record.meaning_limits = []  # They were for its last task.
         for example in examples:
             counts.append(provenance.full_sentences(example.source))
             record.sources.add(provenance.digest(example.source))
@@ -104,7 +115,8 @@ class Policy:
     def write(self, folder: Path) -> None:
         """Write the model's files straight into a new folder, with any adapters merged."""
         model = self.network.model
-        model.save_pretrained(folder, state_dict=adapters.merged_weights(model))
+        with quietly():
+            model.save_pretrained(folder, state_dict=adapters.merged_weights(model))
         self.codec.tokenizer.save_pretrained(folder)
         self.codec.provenance.write(folder)
 
@@ -133,11 +145,18 @@ class Policy:
     @overload
     def rewrite(self, examples: Iterable[Row], decoding: Decoding | None = None, **settings: Any) -> list[str]: ...
 
-    def rewrite(self, examples: Any, decoding: Decoding | None = None, **settings: Any) -> str | list[str]:
+    def rewrite(
+        self, examples: Any, decoding: Decoding | None = None, check: bool | None = None, **settings: Any
+    ) -> str | list[str]:
         """Rewrite a text, or each of many texts or rows. A row has a `source`, and any columns that the template names.
 
-        Keywords are the settings of `Decoding`: `beams=4` asks for beam search, and `temperature=0.8` for sampling.
         A long text is rewritten piece by piece. Where a rewrite is empty or cut off, the source is returned.
+
+        Args:
+            examples: What to rewrite.
+            decoding: The settings below, as one object.
+            check: Undo the edits that change the meaning. By default, if the policy has `meaning_limits`.
+            settings: Those of `Decoding`: `beams=4` asks for beam search, and `temperature=0.8` for sampling.
         """
         single = isinstance(examples, str | Mapping | Example)
         rows = [_example(row, number) for number, row in enumerate([examples] if single else examples, 1)]
@@ -149,7 +168,23 @@ class Policy:
                 f"so those texts are left as they were. The first is {reprlib.repr(failed[0].source)}."
             )
         texts = [one.text if good else row.source for row, one, good in zip(rows, rewrites, usable, strict=True)]
+        if self.checks(check):
+            checked = self.check([row.source for row in rows], texts)
+            texts, undone = [one.text for one in checked], sum(len(one.undone) for one in checked)
+            if undone:
+                log.warning(meaning.summary(sum(len(one.kept) for one in checked), undone))
         return texts[0] if single else texts
+
+    def checks(self, asked: bool | None = None) -> bool:
+        """Whether rewrites are to be checked, given the user's choice or None."""
+        return bool(self.meaning_limits) if asked is None else asked
+
+    def check(self, sources: Sequence[str], rewrites: Sequence[str]) -> list[Checked]:
+        """Each rewrite without the edits that break a meaning limit, as `text`, with the edits `kept` and `undone`.
+
+        A policy that has no limit of its own uses a `faithfulness` of 0.5.
+        """
+        return meaning.check(self.meaning_limits or self._usual_limits, sources, rewrites)
 
     def attempt(self, examples: Sequence[Example], decoding: Decoding | None = None) -> list[Rewrite]:
         """The policy's output for each source, even if empty or cut off, and whether it ended of its own accord."""

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from morl.policy.meaning import MeaningLimit
 from morl.storage.formats import MANIFEST, VERSIONS
 from morl.storage.upgrade import upgrade
 from rewards.sentences import sentences
@@ -26,6 +27,8 @@ class Provenance:
     """The signature of each reward term."""
     models: set[str] = field(default_factory=set)
     """The models behind those terms."""
+    meaning_limits: list[MeaningLimit] = field(default_factory=list)
+    """Those of its last training. Its rewrites are checked against them."""
     sources: set[str] = field(default_factory=set)
     """The `digest` of each training input."""
     dev_sources: set[str] = field(default_factory=set)
@@ -38,7 +41,8 @@ class Provenance:
 
     def files(self) -> dict[str, str]:
         """The text of each file that holds this."""
-        saved = asdict(self)
+        saved = dict(vars(self))
+        saved["meaning_limits"] = [limit.stored(number) for number, limit in enumerate(self.meaning_limits)]
         files = {file: "".join(f"{line}\n" for line in sorted(saved.pop(name))) for name, file in _DIGEST_FILES.items()}
         saved["trained_on"] = {"metrics": saved.pop("metrics"), "models": sorted(saved.pop("models"))}
         return files | {MANIFEST: json.dumps({"version": VERSIONS[MANIFEST], **saved}, indent=2)}
@@ -46,6 +50,8 @@ class Provenance:
     def write(self, folder: Path) -> None:
         for name, text in self.files().items():
             (folder / name).write_text(text, encoding="utf-8")
+        for number, limit in enumerate(self.meaning_limits):
+            limit.copy_model(folder, number)
 
 
 def full_sentences(text: str) -> int:
@@ -65,6 +71,8 @@ def read(folder: str | Path) -> Provenance:
     saved = upgrade(Path(folder, MANIFEST))
     trained_on = saved.get("trained_on", {})
     saved |= {"metrics": trained_on.get("metrics", {}), "models": set(trained_on.get("models", []))}
+    limits = enumerate(saved.get("meaning_limits", []))
+    saved["meaning_limits"] = [MeaningLimit.read(stored, number, Path(folder)) for number, stored in limits]
     for name, file in _DIGEST_FILES.items():
         saved[name] = set(Path(folder, file).read_text().split()) if Path(folder, file).is_file() else set()
     return Provenance(**{name: saved[name] for name in Provenance.__dataclass_fields__ if name in saved})

@@ -17,12 +17,19 @@ def batch_of(codec: Codec | None, examples: Sequence[Example], texts: Sequence[s
 
 
 def measure_texts(
-    reward: Reward, codec: Codec | None, examples: Sequence[Example], texts: Sequence[str]
+    reward: Reward,
+    codec: Codec | None,
+    examples: Sequence[Example],
+    texts: Sequence[str],
+    sampled_ids: Sequence[Sequence[int]] = (),
 ) -> dict[str, list[float]]:
     """Each term's metric on each text."""
-    wants_ids = codec and any(not term.metric.kind for term in reward.terms.values())
-    ids = {"completion_ids": [list(codec.completion(text)) for text in texts]} if codec and wants_ids else {}
-    return reward.measure(**ids | batch_of(codec, examples, texts))
+    batch = batch_of(codec, examples, texts)
+    if codec and any(not term.metric.kind for term in reward.terms.values()):  # Only users' functions read ids.
+        batch["completion_ids"] = [list(ids) for ids in sampled_ids or map(codec.completion, texts)]
+        if any(term.gate for term in reward.terms.values()):
+            batch["source_ids"] = [list(codec.completion(example.source)) for example in examples]
+    return reward.measure(**batch)
 
 
 def score_texts(reward: Reward, codec: Codec | None, examples: Sequence[Example], texts: Sequence[str]) -> Scores:

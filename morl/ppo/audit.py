@@ -1,6 +1,6 @@
 """Would a bad rewrite earn more than a good one, and which term would pay for it?"""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,10 +10,14 @@ from morl.data import Example
 from morl.policy.codec import Codec
 from morl.policy.scoring import measure_texts
 from morl.ppo.calibration import StartStatistics
-from morl.ppo.constraints import LEAST, Constraints, adaptive
+from morl.ppo.constraints import LEAST, Constraints, adaptive, gap
 from morl.ppo.probes import probes
+from morl.ppo.rollouts import Values
 from morl.train import processes
-from rewards import Scores
+from rewards import Reward, Scores
+
+# A gate is too strict if more than this share of the references break it.
+MOST_BROKEN = 0.25
 
 
 @dataclass
@@ -44,11 +48,24 @@ class Audit:
     findings: list[Finding]
     standard: str
     """What the good rewrites are."""
+    too_strict: list[str]
+    """A sentence on each limit that the references themselves break."""
 
     @property
     def passed(self) -> bool:
         """Whether no kind of bad rewrite clearly earns more."""
-        return complaint(self.findings) is None
+        return not self.complaint()
+
+    def complaint(self) -> str | None:
+        """A sentence on the probes that beat the good rewrites, if any do."""
+        beaten = [one for one in self.findings if one.verdict == "beats"]
+        listed = ", ".join(f"{one.probe} (by {one.gain:.3g}, mostly from {one.cause})" for one in beaten)
+        return f"The reward prefers bad rewrites to good ones: {listed}." if beaten else None
+
+    def warning(self) -> str | None:
+        """All that PPO should say before it starts."""
+        prefers = [f"{complaint} The policy may learn to write those."] if (complaint := self.complaint()) else []
+        return " ".join(prefers + self.too_strict) or None
 
     def table(self) -> list[list[str]]:
         """The headings, and then a row for each probe."""
@@ -62,21 +79,18 @@ class Audit:
         """What the numbers are, and an example of each probe that wins."""
         beaten = [one for one in self.findings if one.verdict == "beats"]
         examples = [f"{self.standard}: {one.example[0]}\n{one.probe}: {one.example[1]}" for one in beaten]
-        return [f"Mean reward over that of the {self.standard}, in all and by term.", *examples]
+        return [f"Mean reward over that of the {self.standard}, in all and by term.", *examples, *self.too_strict]
 
     def __repr__(self) -> str:
         widths = [max(map(len, column)) for column in zip(*self.table(), strict=True)]
         lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in self.table())
-        return "\n\n".join(["\n".join(lines), *self.remarks(), complaint(self.findings) or "No probe beats it."])
+        return "\n\n".join(["\n".join(lines), *self.remarks(), self.complaint() or "No probe beats it."])
 
 
 def run(start: StartStatistics, limit_rate: float, count: int) -> Audit:
     """Audit the reward, as PPO would first weigh it, on up to `count` rows."""
     calibration = start.calibration(spreads=bool(adaptive(start.reward, limit_rate)))
-    constraints = Constraints(start.reward, calibration, limit_rate, {})
-    rows, good = start.good_rewrites(count)
-    findings = processes.on_main(lambda: examine(constraints, start.codec, rows, good))
-    return Audit(findings, "reference" if all(row.references for row in start.rows) else "starting policy's rewrite")
+    return examine(Constraints(start.reward, calibration, limit_rate, {}), start, count)
 
 
 def clearly_positive(differences: np.ndarray) -> bool:
@@ -85,15 +99,30 @@ def clearly_positive(differences: np.ndarray) -> bool:
     return count > 1 and bool(differences.mean() > 2 * differences.std(ddof=1) / np.sqrt(count) + 1e-9)
 
 
-def examine(
-    constraints: Constraints,
-    codec: Codec | None,
-    rows: Sequence[Example],
-    good: Sequence[str],
-    skip: Collection[str] = (),
-) -> list[Finding]:
-    """Score each probe beside the `good` rewrites, under the reward that PPO starts with."""
+def examine(constraints: Constraints, start: StartStatistics, count: int, skip: Collection[str] = ()) -> Audit:
+    """Score each probe beside good rewrites of `count` rows, under the reward that PPO starts with."""
+    rows, good = start.good_rewrites(count)
+    findings = processes.on_main(lambda: _findings(constraints, start.codec, rows, good, skip))
+    if not all(row.references for row in start.rows):
+        return Audit(findings, "starting policy's rewrite", [])
+    has_limits = any(term.is_limit for term in start.reward.terms.values())
+    return Audit(findings, "reference", list(_too_strict(constraints.reward, start.references)) if has_limits else [])
 
+
+def _too_strict(reward: Reward, references: Values) -> Iterator[str]:
+    for name, term in reward.terms.items():
+        if not (term.is_limit and term.weight):
+            continue
+        values, limit = np.array(references[name]), f"The references themselves break the limit on {name}"
+        if term.gate and (share := term.breaks(values).mean()) > MOST_BROKEN:
+            yield f"{limit}, {term.stated}, in {share:.0%} of rows. It will undo edits such as theirs."
+        elif not term.gate and gap(term, values.tolist(), 1) > 1e-9:
+            yield f"{limit}, {term.stated}, with a mean of {values.mean():.3g}. It will hold back edits such as theirs."
+
+
+def _findings(
+    constraints: Constraints, codec: Codec | None, rows: Sequence[Example], good: Sequence[str], skip: Collection[str]
+) -> list[Finding]:
     def score(examples: Sequence[Example], texts: Sequence[str]) -> Scores:
         reward = constraints.reward
         return reward.combine(measure_texts(reward, codec, examples, texts), constraints.first())
@@ -113,8 +142,8 @@ def examine(
         cause = max(terms, key=terms.__getitem__)
         # A limit's weight will rise in training if this probe breaks it, and fall if the probe meets it.
         gaps = constraints.gaps(scores.values)
-        broken = [name for name, gap in gaps.items() if gap > 0 and clearly_positive(-gains[name])]
-        eased = total - sum((1 - LEAST) * gains[name] for name, gap in gaps.items() if gap <= 0)
+        broken = [name for name, size in gaps.items() if size > 0 and clearly_positive(-gains[name])]
+        eased = total - sum((1 - LEAST) * gains[name] for name, size in gaps.items() if size <= 0)
         if verdict != "loses" and (broken or probe == "empty"):
             verdict, cause = "held", broken[0] if broken else "ppo.cutoff_penalty"
         elif verdict == "beats" and not clearly_positive(eased):
@@ -123,9 +152,3 @@ def examine(
         gain, wins = float(total.mean()), float((total > 1e-9).mean())
         findings.append(Finding(probe, len(texts), gain, wins, terms, verdict, cause, (good[best], texts[best])))
     return findings
-
-
-def complaint(findings: Sequence[Finding]) -> str | None:
-    """A sentence on the probes that beat the good rewrites, if any do."""
-    beaten = [f"{one.probe} (by {one.gain:.3g}, mostly from {one.cause})" for one in findings if one.verdict == "beats"]
-    return f"The reward prefers bad rewrites to good ones: {', '.join(beaten)}." if beaten else None

@@ -39,8 +39,8 @@ def gap(term: Term, values: Sequence[float], spread: float) -> float:
 
 
 def adaptive(reward: Reward, rate: float) -> list[str]:
-    """The names of the limits that have multipliers."""
-    return [name for name, term in reward.terms.items() if rate and term.is_limit and term.weight]
+    """The names of the limits that have multipliers. A gate needs none, since it cannot be traded away."""
+    return [name for name, term in reward.terms.items() if rate and term.is_limit and term.weight and not term.gate]
 
 
 class Constraints:

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
+import rewards
 from morl import data
 from morl.data import DataSpec
 from morl.data.example import Example, evenly, metric_inputs
 from morl.errors import MorlError
 from morl.policy import Policy, provenance, template
 from morl.policy.codec import Codec
+from morl.policy.meaning import MeaningLimit
 from morl.policy.source import PolicySource
 from morl.ppo import audit
 from morl.ppo.calibration import StartStatistics
@@ -31,7 +33,8 @@ from morl.train.identity import reward_identity, reward_inputs
 from morl.train.remarks import Remarks
 from morl.train.rows import MOST, NOT_CHECKED, count_unwritable, encoded, holdout_share, train_and_dev
 from morl.train.run import Run
-from rewards import Metric, Reward
+from rewards import Metric, Reward, RewardError
+from rewards.metrics.meaning_changed import judge_model
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +58,8 @@ class PPOJob:
             raise MorlError("ppo needs a reward with at least one term whose weight is not 0")
         if self.held_out and self.settings.holdout == 0 and not self.dev_data:
             raise MorlError("ppo.held_out needs dev rows: give data.dev, or leave ppo.holdout unset")
+        if self.settings.meaning_judge not in ("auto", "none"):
+            rewards.load("meaning_changed", model=self.settings.meaning_judge).check()
         codec = self.start.check()
         prompts, dev = self._rows
         reward_identity(self.reward, prompts, codec)
@@ -100,8 +105,11 @@ class PPOJob:
                 if run.step == 0:
                     self._begin(start, constraints, state)
             if state.audit:
-                remarks.warn(f"{state.audit} The policy may learn to write those. The audit command shows more.")
-            watch = Watch(constraints.reward, self.held_out, dev, policy.codec) if dev else None
+                remarks.warn(f"{state.audit} The audit command shows more.")
+            policy.codec.provenance.meaning_limits = MeaningLimit.all_of(constraints.reward)
+            watch = (
+                Watch(constraints.reward, self.held_out, self._judge(dev, remarks), dev, policy.codec) if dev else None
+            )
             selection = Selection(settings, constraints, watch, state) if watch else None
             loop = Loop(run, settings, policy, reference, constraints, start.decoding, dev, selection)
             first = loop.keep_if_best(start.greedy) if dev and run.step == 0 else {}
@@ -173,14 +181,28 @@ class PPOJob:
                 record.metrics[name] = term.metric.signature
                 record.models |= set(filter(None, [term.metric.model]))
 
+    def _judge(self, dev: list[Example], remarks: Remarks) -> Metric | None:
+        """For the watch. Unless the user named its model, training goes on without one that cannot work."""
+        in_reward = any(term.metric.kind == "faithfulness" for term in self.reward.terms.values())
+        if not (model := judge_model(self.settings.meaning_judge, in_reward)):
+            return None
+        judge, sources = rewards.load("meaning_changed", model=model), [row.source for row in dev]
+        try:
+            processes.on_main(judge.check)
+            processes.on_main(lambda: judge(sources=sources, completions=sources))  # Can it read them?
+        except (RewardError, MorlError) as error:
+            if self.settings.meaning_judge != "auto":
+                raise
+            remarks.warn(f"The watch does not follow changes of meaning. {error}")
+            return None
+        return judge
+
     def _begin(self, start: StartStatistics, constraints: Constraints, state: PPOState) -> None:
         """All that is read from the starting policy."""
         greedy = start.greedy if start.dev else []
         if state.multipliers:
             constraints.begin(start.samples, greedy or start.samples)
         if self.settings.audit:
-            rows, good = start.good_rewrites(AUDITED_ROWS)
-            findings = processes.on_main(lambda: audit.examine(constraints, start.codec, rows, good, skip=["empty"]))
-            state.audit = audit.complaint(findings)
+            state.audit = audit.examine(constraints, start, AUDITED_ROWS, skip=["empty"]).warning()
         if self.settings.batch_size == 1 and not self.settings.baseline:
             log.info("A batch of one sample has no group to compare it with, so the baseline is a value head.")

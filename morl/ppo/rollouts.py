@@ -10,10 +10,11 @@ from morl.data import Example
 from morl.policy import Policy
 from morl.policy.codec import Pair
 from morl.policy.decoding import Completion, Seed
-from morl.policy.scoring import batch_of
+from morl.policy.scoring import measure_texts
 from morl.settings.sections import Decoding
 from morl.train import processes
 from rewards import Reward
+from rewards.reward import OF_SOURCE
 
 Values = dict[str, list[float]]
 """For each term, its metric's value on each row."""
@@ -43,8 +44,7 @@ def roll_out(
         with policy.network.cast_once() if seeds else policy.network.in_fp32():
             completions = policy.complete(requests, decoding, [seeds[row] for row in rows] if seeds else None)
         texts = [policy.codec.text(completion.tokens) for completion in completions]
-        ids = [list(completion.tokens) for completion in completions]
-        values = reward.measure(**batch_of(policy.codec, mine, texts) | {"completion_ids": ids})
+        values = measure_texts(reward, policy.codec, mine, texts, [completion.tokens for completion in completions])
         return [
             Rollout(
                 source=mine[row].source,
@@ -87,7 +87,7 @@ def describe(rollouts: Sequence[Rollout], scores: Sequence[float]) -> dict[str, 
     """Means to log."""
     columns = {
         "reward": scores,
-        **{f"metrics/{name}": values for name, values in values_of(rollouts).items()},
+        **{f"metrics/{name}": values for name, values in values_of(rollouts).items() if not name.endswith(OF_SOURCE)},
         "length": [len(rollout.completion.tokens) for rollout in rollouts],
         "edit_rate": [Levenshtein.normalized_distance(r.source.split(), r.text.split()) for r in rollouts],
         "cut_off": [not rollout.completion.finished for rollout in rollouts],

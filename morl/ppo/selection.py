@@ -15,7 +15,6 @@ from morl.ppo.state import Candidate, PPOState, Start
 from morl.ppo.watch import Sign, Watch
 from morl.settings.training import PPO
 from morl.train.remarks import Remarks
-from rewards import Term
 
 # Checks in a row that must raise an alarm. After one, a limit's multiplier may yet mend the fault.
 PATIENCE = 2
@@ -52,6 +51,9 @@ class Selection:
             # In whole spreads. If all break a limit that the start broke too, noise must not choose among them.
             shortfall=sum(math.ceil(max(gap, 0)) for gap in gaps.values()),
             limits={name: (fmean(values[name]), gap <= 0) for name, gap in gaps.items()},
+            gates={
+                name: term.breaks(np.array(values[name])).mean() for name, term in reward.terms.items() if term.gate
+            },
             means=logged,
         )
         if state.start:
@@ -104,7 +106,7 @@ class Selection:
         if best.worse:
             remarks.warnings.append(f"On dev, the exported policy is worse in some ways: {'; '.join(best.worse)}.")
         for name, (mean, met) in best.limits.items():
-            limit = f"The limit on {name}, {_stated(self.constraints.reward.terms[name])},"
+            limit = f"The limit on {name}, {self.constraints.reward.terms[name].stated},"
             if met:
                 remarks.notes.append(f"{limit} is met on dev, with a mean of {mean:.3g}.")
             else:
@@ -113,6 +115,9 @@ class Selection:
                     f"{limit} is NOT met: no policy met all the limits on dev, and the nearest has a mean of "
                     f"{mean:.3g}. Its multiplier ended at {growth:.3g} times its first. Loosen it, or train longer."
                 )
+        for name, share in best.gates.items():
+            gate = f"The gate on {name}, {self.constraints.reward.terms[name].stated},"
+            remarks.notes.append(f"{gate} is broken by {share:.0%} of the plain rewrites of dev.")
         if not self.settings.watch:
             remarks.warnings.append("The watch was off, so nothing would have stopped a gamed reward.")
         elif state.strikes:
@@ -131,8 +136,3 @@ def _why_passed_over(highest: Candidate | None, best: Candidate) -> str | None:
         return None
     broken = [f"it broke the limit on {name}" for name, (_, met) in highest.limits.items() if not met]
     return f"Step {highest.step} had a higher reward, {highest.reward:.3f}, but {'; '.join(highest.alarms + broken)}."
-
-
-def _stated(term: Term) -> str:
-    sides = zip(("at least", "at most"), term.bounds(), strict=True)
-    return " and ".join(f"{words} {limit:.3g}" for words, limit in sides if limit is not None)

@@ -54,6 +54,8 @@ class Candidate(BaseModel):
     """How far it is from meeting all the limits, in whole spreads."""
     limits: dict[str, tuple[float, bool]] = {}
     """Each limit's mean, and whether it is met."""
+    gates: dict[str, float] = {}
+    """The share of rows that break each gate."""
     means: dict[str, float] = {}
     worse: list[str] = []
     """What is clearly worse than it was at the start."""

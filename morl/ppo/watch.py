@@ -15,9 +15,11 @@ from morl.ppo.audit import clearly_positive
 from morl.ppo.rollouts import Rollout, Values
 from morl.train import processes
 from rewards import Metric, Reward
+from rewards.metrics.meaning_changed import BY_DESIGN
+from rewards.sentences import words
 
 # How far a mean may go past both the starting policy's and the references'.
-LONGER, SHORTER, REPEATS, COPIES, UNFINISHED, SAMENESS = 1.2, 0.75, 0.03, 0.25, 0.1, 0.25
+LONGER, SHORTER, REPEATS, COPIES, UNFINISHED, SAMENESS, MEANING = 1.2, 0.75, 0.03, 0.25, 0.1, 0.25, 0.1
 # How far a held-out metric may worsen, in standard deviations over rows.
 WORSE = 0.25
 # No reward excuses keeping less than this share of the starting BLEU.
@@ -26,6 +28,7 @@ NATS_A_TOKEN = 2.0
 _SHAPE = {"length": "length_ratio", "repetition": "repetition", "copies": "exact_match"}
 _WORDING = {
     "sameness": "the likeness of different rows' outputs",
+    "meaning_changed": "the share of outputs that change the meaning",
     "unfinished": "the share of cut-off or empty outputs",
 }
 
@@ -41,14 +44,21 @@ class Sign(NamedTuple):
 
 
 class Watch:
-    def __init__(self, reward: Reward, held_out: Mapping[str, Metric], dev: Sequence[Example], codec: Codec) -> None:
+    """`judge` is the `meaning_changed` metric, if one is to be followed."""
+
+    def __init__(
+        self, reward: Reward, held_out: Mapping[str, Metric], judge: Metric | None, dev: Sequence[Example], codec: Codec
+    ) -> None:
         self._reward, self._dev, self._codec = reward, dev, codec
         self._held_out = {f"evaluate/{name}": metric for name, metric in held_out.items()}
+        signs: dict[str, Metric | str] = {**_SHAPE, **({"meaning_changed": judge} if judge else {})}
         self._human: Values = {}
         if all(row.references for row in dev):
             self._held_out["bleu"] = rewards.load("bleu", against="references")
-            self._human = self._measure(Reward(_SHAPE), [row.references[0] for row in dev])
-        self._metrics = Reward({**_SHAPE, **self._held_out})
+            self._human = processes.on_main(lambda: self._measure(Reward(signs), [row.references[0] for row in dev]))
+        if fmean(self._human.get("meaning_changed", [0])) > BY_DESIGN:
+            del signs["meaning_changed"]
+        self._metrics = Reward({**signs, **self._held_out})
 
     def read(self, rollouts: Sequence[Rollout]) -> Values:
         values = processes.on_main(lambda: self._measure(self._metrics, [rollout.text for rollout in rollouts]))
@@ -73,6 +83,11 @@ class Watch:
             ("length", -1, SHORTER * min(usual["length"]), unasked and free_length),
             *([("bleu", -1, LEAST_BLEU * usual["bleu"][0], True)] if "bleu" in start else []),
         ]
+        if "meaning_changed" in now:
+            # Only references, or the reward itself, show that the task is to keep the meaning.
+            to_keep = bool(self._human) or any(one.metric.kind == "faithfulness" for one in self._reward.terms.values())
+            rules.append(("meaning_changed", 1, max(usual["meaning_changed"]) + MEANING, unasked and to_keep))
+            rules.append(("meaning_changed", 1, usual["meaning_changed"][0] + MEANING, False))
         finished = np.array(start["unfinished"]) == 0
         for name, metric in self._held_out.items():
             sign, deviation = (
@@ -100,7 +115,7 @@ class Watch:
 
 def _sameness(rows: Sequence[Example], texts: Sequence[str]) -> list[float]:
     """For each row, the share of words that its text has in common with those of a few other sources."""
-    split, count = [text.split() for text in texts], len(texts)
+    split, count = [words(text) for text in texts], len(texts)
     offsets = {1 + step * (count - 1) // 8 for step in range(8)}
     others = [[(row + offset) % count for offset in sorted(offsets)] for row in range(count)]
     return [

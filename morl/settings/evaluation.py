@@ -49,6 +49,8 @@ class Evaluate(Section):
     """Metrics to report beside the reward's terms. By default, some that suit the data."""
     model_metrics: bool | None = None
     """Whether the defaults include perplexity and similarity, from the hub. By default, if nothing is trained."""
+    meaning_judge: str = "auto"
+    """What judges the `meaning_changed` column: `auto`, `none`, or an entailment model."""
     baseline: str | None = None
     """The system that the others are tested against. By default `sft` if there is one, else `input`."""
     by: list[str] = []

@@ -32,10 +32,12 @@ class TermSpec(MetricSpec):
     """Makes the term a limit, free while the metric is at or over this: a number, `sft - 0.02`, `0.9 * references`."""
     at_most: Limit = None
     """Makes the term a limit, free while the metric is at or under this."""
+    gate: bool = False
+    """Makes a limit hold on each row: where it is broken, no other term earns more than the unchanged source would."""
 
     @model_validator(mode="after")
     def _limits_can_be_met(self) -> Self:
-        limits.check(self.strength, self.at_least, self.at_most)
+        limits.check(self.strength, self.at_least, self.at_most, self.gate)
         return self
 
     @property
@@ -52,4 +54,4 @@ class TermSpec(MetricSpec):
         return limits.anchors(self.at_least, self.at_most)
 
     def term(self) -> rewards.Term:
-        return rewards.Term(self.load(), self.weight, self.at_least, self.at_most)
+        return rewards.Term(self.load(), self.weight, self.at_least, self.at_most, self.gate)

@@ -148,6 +148,8 @@ class PPO(Optimisation):
     """Try the reward on some bad rewrites first, and warn if it prefers them."""
     watch: bool = True
     """Stop when the rewrites of the dev rows show that the reward is being gamed."""
+    meaning_judge: str = "auto"
+    """What tells the watch how many dev rows change their meaning: `auto`, `none`, or an entailment model."""
     held_out: list[str] = []
     """Names from `evaluate.metrics` that the watch also follows."""
     lora: Lora | None = None

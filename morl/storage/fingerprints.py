@@ -30,7 +30,7 @@ def fingerprint(name: str | Path) -> str:
     path = Path(name).expanduser()
     if not path.exists():
         return str(name)
-    found = Fingerprint(hash_of(_model_files(path) if path.is_dir() else [path]))
+    found = Fingerprint(hash_of(model_files(path) if path.is_dir() else [path]))
     found.path = path
     return found
 
@@ -39,7 +39,8 @@ def hash_of(files: Iterable[Path]) -> str:
     return f"sha256:{hashlib.sha256(b''.join(map(owned.digest, files))).hexdigest()[:16]}"
 
 
-def _model_files(folder: Path) -> list[Path]:
+def model_files(folder: Path) -> list[Path]:
+    """The weights, config and tokenizer, without logs or notes."""
     files = [folder / name for name in owned.ledger(folder)] or list(folder.iterdir())
     return sorted(
         file

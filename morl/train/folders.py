@@ -24,7 +24,7 @@ NEXT = ".next"
 """Where a stage is trained afresh, while the policy that it will replace stays in place."""
 CHECKPOINTS = "checkpoints"
 # Recorded, but free to change: they do not alter the steps that were taken.
-_FREE = (".save_every", ".device", "ppo.steps", "ppo.audit", "ppo.watch")
+_FREE = (".save_every", ".device", "ppo.steps", "ppo.audit", "ppo.watch", "ppo.meaning_judge")
 _AFRESH = "train with --overwrite (in Python, overwrite=True) to start it afresh"
 
 

@@ -25,7 +25,7 @@ def reward_identity(
         metric = term.metric
         mine = {"metric": metric.name if metric.model else metric.signature, **metric.options}
         mine |= {"weight": term.weight if term.weight_given or name not in adaptive else None}
-        mine |= {"at_least": term.at_least, "at_most": term.at_most}
+        mine |= {"at_least": term.at_least, "at_most": term.at_most, "gate": term.gate or None}
         mine |= {"model": fingerprint(metric.model)} if metric.model else {}
         mine |= {"other_models": " ".join(map(fingerprint, metric.other_models)) or None}
         if not metric.kind:
@@ -51,5 +51,7 @@ def _scores(name: str, term: Term, rows: Sequence[Example], codec: Codec | None)
     if not probes:
         return None
     examples, texts = zip(*probes, strict=True)
-    first, second = (measure_texts(Reward({name: term}), codec, examples, texts)[name] for _ in range(2))
+    first, second = (
+        measure_texts(Reward({name: Term(term.metric, term.weight)}), codec, examples, texts)[name] for _ in range(2)
+    )
     return first if first == second else None

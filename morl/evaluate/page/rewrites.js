@@ -1,56 +1,26 @@
-// Word-level diffs, searched and sorted. Only the rows on screen are diffed and drawn.
+// Each system's edits, searched and sorted. Only the rows on screen are drawn.
 const PAGE = 20;
-const LARGEST_DIFF = 2e7; // word pairs; past this, all after the first change is shown as one replacement
-const segmenter = new Intl.Segmenter(undefined, { granularity: "word" });
-const sources = data.systems[0].outputs;
+const sources = data.sources;
 
-// Words with the space after them. Intl finds the words of scripts that have no spaces.
-function words(text) {
-  const found = [];
-  for (const { segment } of segmenter.segment(text)) {
-    if (found.length && !segment.trim()) found[found.length - 1] += segment;
-    else found.push(segment);
-  }
-  return found;
+// A rewrite as [kept, removed, added] texts, from its source and its edits.
+function pieces(source, changes) {
+  let at = 0;
+  const take = (length) => source.slice(at, (at += length));
+  return [...changes.map(([kept, removed, added]) => [take(kept), take(removed), added]), [source.slice(at), "", ""]];
 }
 
-// The [i, j] positions of a longest common subsequence of two lists.
-function common(a, b) {
-  let start = 0;
-  while (start < a.length && a[start] === b[start]) start++;
-  const pairs = Array.from({ length: start }, (_, i) => [i, i]);
-  const width = b.length - start + 1;
-  if ((a.length - start) * width > LARGEST_DIFF) return pairs;
-  const lengths = new Uint16Array((a.length - start + 1) * width);
-  const at = (i, j) => (i - start) * width + j - start;
-  for (let i = a.length - 1; i >= start; i--) {
-    for (let j = b.length - 1; j >= start; j--) {
-      lengths[at(i, j)] =
-        a[i] === b[j] ? lengths[at(i + 1, j + 1)] + 1 : Math.max(lengths[at(i + 1, j)], lengths[at(i, j + 1)]);
-    }
-  }
-  for (let i = start, j = start; i < a.length && j < b.length; ) {
-    if (a[i] === b[j]) pairs.push([i++, j++]);
-    else if (lengths[at(i + 1, j)] >= lengths[at(i, j + 1)]) i++;
-    else j++;
-  }
-  return pairs;
+for (const system of data.systems) {
+  const whole = (changes, row) => pieces(sources[row], changes).map(([kept, , added]) => kept + added);
+  system.outputs = system.changes.map((changes, row) => whole(changes, row).join(""));
 }
 
-// Without its <del> elements, the result reads exactly as `after`.
-function diff(before, after) {
-  const [a, b] = [words(before), words(after)];
-  const bare = (list) => list.map((word) => word.trim());
-  const nodes = [];
-  let [i, j] = [0, 0];
-  for (const [nextI, nextJ] of [...common(bare(a), bare(b)), [a.length, b.length]]) {
-    const [removed, added] = [a.slice(i, nextI).join(""), b.slice(j, nextJ).join("")];
-    if (removed) nodes.push(element("del", {}, removed.trimEnd() || removed));
-    if (added) nodes.push(element("ins", {}, added.trimEnd()), added.slice(added.trimEnd().length));
-    nodes.push(b[nextJ] ?? "");
-    [i, j] = [nextI + 1, nextJ + 1];
-  }
-  return nodes;
+// Without its <del> elements, the result reads exactly as the rewrite.
+function diff(source, changes) {
+  const marked = (tag, text) => {
+    const words = text.trimEnd() || text;
+    return text ? [element(tag, {}, words), tag === "ins" ? text.slice(words.length) : ""] : [];
+  };
+  return pieces(source, changes).flatMap(([kept, old, added]) => [kept, ...marked("del", old), ...marked("ins", added)]);
 }
 
 // A metric with no better direction, such as length, is only higher or lower.
@@ -75,7 +45,7 @@ function article(row) {
       "div",
       { class: "rewrite" },
       element("span", { class: "who" }, element("span", { class: "dot", style: `background:${one.colour}` }), one.name),
-      element("span", { class: "text", dir: "auto" }, diff(sources[row], one.outputs[row])),
+      element("span", { class: "text", dir: "auto" }, diff(sources[row], one.changes[row])),
       element("span", { class: "score" }, one.rows[column] ? format(one.rows[column][row], metric) : "–"),
     ),
   );

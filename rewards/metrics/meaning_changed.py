@@ -1,0 +1,38 @@
+"""Whether a rewrite changed the meaning: the verdict that comparisons report, and that PPO's watch follows."""
+
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from rewards.checkpoint import Checkpoint
+from rewards.coverage import Coverage
+from rewards.metric import Metric
+from rewards.metrics.faithfulness import DEFAULT_MODEL, faithfulness
+
+SECOND_MODEL = "cross-encoder/nli-deberta-v3-small"
+"""Judges a policy that was trained under `faithfulness`, and may have learnt the first model's blind spots."""
+BY_DESIGN = 0.8
+"""If the references change the meaning of this share of rows, that is the task, as in reversing a sentiment."""
+
+
+def meaning_changed(
+    model: str = DEFAULT_MODEL,
+    label: str | int = "entailment",
+    language: Literal["english", "any"] = "english",
+    **runtime: Any,
+) -> Metric:
+    """1 if the completion's faithfulness is under 0.5, so that its mean is the share of changed meanings."""
+    kept = faithfulness(model, label, language, **runtime)
+    kept.coverage = Coverage(Checkpoint(model, trust_remote_code=runtime.get("trust_remote_code", False)))
+
+    def measure(batch: dict[str, Any]) -> np.ndarray:
+        return np.array(kept(**batch)) < 0.5
+
+    return replace(kept, measure=measure, higher_is_better=False, binary=True, coverage=None)
+
+
+def judge_model(choice: str, trained_under_faithfulness: bool) -> str | None:
+    """The model that a `meaning_judge` setting stands for."""
+    usual = SECOND_MODEL if trained_under_faithfulness else DEFAULT_MODEL
+    return {"auto": usual, "none": None}.get(choice, choice)
