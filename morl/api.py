@@ -82,6 +82,7 @@ def ppo(
     prompts: Rows,
     dev: Rows | None = None,
     *,
+    train: Rows | None = None,
     reward_units: Literal["published", "spread"] | None = None,
     held_out: Mapping[str, TermLike] | Sequence[str] = (),
     output_dir: Folder | None = None,
@@ -95,6 +96,7 @@ def ppo(
         reward: A function such as `f(completions, sources) -> list[float]`, a `Metric`, a `Reward`, or a dict of terms.
         prompts: The texts to practise on: strings, rows with `source`, a `Dataset` or a path.
         dev: Rows on which to watch the policy and choose it. By default a tenth of `prompts`.
+        train: Pairs, for the `sft_coef` setting.
         reward_units: `"spread"` divides each metric by its standard deviation, so that equal weights pull equally.
         held_out: Metrics that are not in the reward, by name. Training stops if one gets clearly worse.
         output_dir: Where to keep the policy, its log and its checkpoints. The same call then resumes or reuses them,
@@ -108,9 +110,8 @@ def ppo(
     options, (section, runtime) = _policy_options(settings), _parse(PPO, settings | {"held_out": list(watched)})
     terms = _checked(reward, reward_units)
     with _started(runtime, output_dir, "ppo") as folder, _source(model, options, folder) as start:
-        _run(
-            PPOJob(start, terms, as_spec(prompts), _spec(dev), section, runtime, folder, watched), output_dir, overwrite
-        )
+        job = PPOJob(start, terms, as_spec(prompts), _spec(dev), section, runtime, folder, watched, _spec(train))
+        _run(job, output_dir, overwrite)
         trained = Policy.load(folder, trust_remote_code=start.trust_remote_code)
         for limit in trained.meaning_limits if output_dir is None else ():
             limit.outlive_its_folder()

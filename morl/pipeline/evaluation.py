@@ -90,7 +90,7 @@ def check(recipe: Recipe, systems: Systems | None = None) -> Evaluation:
     )
     decoders = [run for runs in systems.values() for run in runs if run.decodes]
     if recipe.rerank and all(isinstance(run, Search) for run in decoders):
-        for name in ("method", "beams", "temperature"):
+        for name in ("method", "beams", "temperature", "top_k"):
             if getattr(settings.decoding, name) != getattr(Decoding(), name):
                 raise MorlError(f"evaluate.decoding.{name} would have no effect: the rerank section sets the search")
     return Evaluation(systems, recipe.data.test, **_arguments(recipe))

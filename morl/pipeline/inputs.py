@@ -38,6 +38,7 @@ def ppo_job(recipe: Recipe) -> PPOJob:
         recipe.runtime.seeded(settings),
         recipe.output_dir / "ppo",
         {name: metrics[name].load() for name in settings.held_out},
+        recipe.data.train if settings.sft_coef else None,
     )
 
 

@@ -26,6 +26,8 @@ class Pair(NamedTuple):
     prompt: Tokens
     completion: Tokens
     """The tokens that the policy chooses, EOS included."""
+    shortlists: tuple[Tokens, ...] = ()
+    """If it was sampled with `top_k`: for each token, those that it was drawn from, with itself first."""
 
     @property
     def size(self) -> int:

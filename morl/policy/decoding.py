@@ -20,6 +20,11 @@ Seed = Sequence[int]
 
 # The most positions at which one pass computes logits.
 MAX_POSITIONS = 2048
+# With `top_k`, a token this many nats under the likeliest is implausible, and is left off the shortlist too.
+IMPLAUSIBLE = 8.0
+
+Choice = tuple[int, float, float, Tokens]
+"""A token, its log-probability, the value, and with `top_k` the shortlist that it was drawn from."""
 
 
 @dataclass
@@ -30,6 +35,8 @@ class Completion:
     values: list[float] = field(default_factory=list)
     finished: bool = False
     """Whether it ended with EOS or its closing delimiter, and was not cut off."""
+    shortlists: list[Tokens] = field(default_factory=list)
+    """As in `Pair`."""
 
 
 class _Row:
@@ -45,13 +52,14 @@ class _Row:
         done = len(self.completion.tokens)
         return self.draws[done : done + len(self.draft) + 1]
 
-    def accept(self, choices: list[tuple[int, float, float]], stops: set[int]) -> int:
+    def accept(self, choices: list[Choice], stops: set[int]) -> int:
         """Accept choices for as long as the draft before them was right. Returns how many were accepted."""
         completion, kept = self.completion, 0
-        for (token, logprob, value), drafted in zip(choices, (*self.draft, None), strict=True):
+        for (token, logprob, value, shortlist), drafted in zip(choices, (*self.draft, None), strict=True):
             completion.tokens.append(token)
             completion.logprobs.append(logprob)
             completion.values.append(value)
+            completion.shortlists += [shortlist] if shortlist else []
             completion.finished = token in stops or self.closes(completion.tokens)
             self.drafter.follow(completion.tokens)
             kept += 1
@@ -61,17 +69,31 @@ class _Row:
         return kept
 
 
-def _choose(output: Output, temperature: float, draws: list[float]) -> list[tuple[int, float, float]]:
-    """A token, its log-probability and the value at each position: by inverse CDF, or greedily without draws."""
-    if draws:
-        probabilities = (output.logits / temperature).softmax(-1)
-        cumulative = probabilities.cumsum(-1)
-        tokens = torch.searchsorted(cumulative, cumulative.new_tensor(draws)[:, None] * cumulative[:, -1:])
-        tokens = tokens.clamp(max=cumulative.shape[1] - 1)
-        logprobs = probabilities.gather(1, tokens).clamp(min=torch.finfo(torch.float32).tiny).log()
+def _choose(output: Output, temperature: float, top_k: int | None, draws: list[float]) -> list[Choice]:
+    """A choice at each position: by inverse CDF, or greedily without draws."""
+    logits, shortlists = output.logits, [Tokens()] * len(output.logits)
+    if not draws:
+        logprobs, tokens = (column.tolist() for column in logits.log_softmax(-1).max(-1))
+    elif top_k:
+        logits, options = logits.topk(min(top_k, logits.shape[1]))
+        plausible = logits >= logits[:, :1] - IMPLAUSIBLE
+        places, logprobs = _sample(logits.masked_fill(~plausible, -torch.inf) / temperature, draws)
+        rows = zip(options.tolist(), places, plausible.sum(1).tolist(), strict=True)
+        shortlists = [(row[place], *row[:place], *row[place + 1 : count]) for row, place, count in rows]
+        tokens = [shortlist[0] for shortlist in shortlists]
     else:
-        logprobs, tokens = output.logits.log_softmax(-1).max(-1, keepdim=True)
-    return list(zip(tokens[:, 0].tolist(), logprobs[:, 0].tolist(), output.values.tolist(), strict=True))
+        tokens, logprobs = _sample(logits / temperature, draws)
+    return list(zip(tokens, logprobs, output.values.tolist(), shortlists, strict=True))
+
+
+def _sample(logits: torch.Tensor, draws: list[float]) -> tuple[list[int], list[float]]:
+    """A column for each row, and its log-probability."""
+    probabilities = logits.softmax(-1)
+    cumulative = probabilities.cumsum(-1)
+    columns = torch.searchsorted(cumulative, cumulative.new_tensor(draws)[:, None] * cumulative[:, -1:])
+    columns = columns.clamp(max=cumulative.shape[1] - 1)
+    logprobs = probabilities.gather(1, columns).clamp(min=torch.finfo(torch.float32).tiny).log()
+    return columns[:, 0].tolist(), logprobs[:, 0].tolist()
 
 
 @torch.no_grad()
@@ -82,6 +104,7 @@ def decode(
     seeds: Sequence[Seed] | None = None,
     temperature: float = 1.0,
     draft: bool = True,
+    top_k: int | None = None,
 ) -> list[Completion]:
     """Sample a completion for each request from its seed, or without seeds take the likeliest token each time."""
     rows = [_Row(request, seeds[index] if seeds else None) for index, request in enumerate(requests)]
@@ -89,7 +112,7 @@ def decode(
     cache = prefill(network, requests)
     output, drafted = cache.prefill_output, False
     while True:
-        choices = iter(_choose(output, temperature, [draw for row in rows for draw in row.next_draws()]))
+        choices = iter(_choose(output, temperature, top_k, [draw for row in rows for draw in row.next_draws()]))
         kept = [row.accept([next(choices) for _ in range(len(row.draft) + 1)], stops) for row in rows]
         if drafted:
             cache.discard_rejected(kept)

@@ -68,6 +68,10 @@ class Network(nn.Module):
         choices = [slot for pair, own in zip(pairs, slots, strict=True) for slot in own[-len(pair.completion) :]]
         distinct, index = torch.tensor(choices, device=self.device).unique(return_inverse=True)
         logits, values, _ = self.run(**inputs, slots=distinct)
+        if shortlists := [shortlist for pair in pairs for shortlist in pair.shortlists]:
+            options, real = pad(shortlists, 0, self.device)
+            scaled = logits[index[:, None], options].masked_fill(real == 0, -torch.inf) / temperature
+            return scaled.log_softmax(1)[:, 0], values[index]
         tokens = torch.tensor([token for pair in pairs for token in pair.completion], device=self.device)
         shares = logits.new_tensor(smoothing) if any(smoothing) else None
         return chosen_logprobs(logits, index, tokens, temperature, shares), values[index]

@@ -129,7 +129,9 @@ class Policy:
 
         def search(batch: list[int]) -> list[Completion]:
             some, their_seeds = [requests[index] for index in batch], [seeds[i] for i in batch] if seeds else None
-            return decode(self.network, some, self.codec.stops, their_seeds, decoding.temperature, decoding.draft)
+            return decode(
+                self.network, some, self.codec.stops, their_seeds, decoding.temperature, decoding.draft, decoding.top_k
+            )
 
         return _in_batches(search, requests, decoding.batch_size)
 
@@ -255,7 +257,11 @@ def _example(row: Row, number: int) -> Example:
 
 
 def _decoding(given: Decoding | None, settings: dict[str, Any]) -> Decoding:
-    implied = [method for name, method in {"beams": "beam", "temperature": "sample"}.items() if name in settings]
+    implied = [
+        method
+        for name, method in {"beams": "beam", "temperature": "sample", "top_k": "sample"}.items()
+        if name in settings
+    ]
     methods = {*implied, settings["method"]} if "method" in settings else set(implied)
     if len(methods) > 1:
         raise MorlError("beams is for beam search and temperature for sampling: choose one method")

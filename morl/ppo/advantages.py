@@ -26,9 +26,18 @@ class Experience(NamedTuple):
 
 
 def estimate_advantages(
-    rollouts: Sequence[Rollout], scores: Sequence[float], reference: list[list[float]], settings: PPO, state: PPOState
+    rollouts: Sequence[Rollout],
+    scores: Sequence[float],
+    reference: list[list[float]],
+    settings: PPO,
+    state: PPOState,
+    credit: list[list[float]] | None = None,
 ) -> tuple[list[Experience], dict[str, float]]:
-    """The batch to train on, and means to log. `reference` has the reference policy's log-probability of each token."""
+    """The batch to train on, and means to log.
+
+    `reference` has the reference policy's log-probability of each token. `credit` has an advantage for each token, to
+    use in place of the samples' scores.
+    """
     logprobs = _padded(rollout.completion.logprobs for rollout in rollouts)
     values = _padded(rollout.completion.values for rollout in rollouts)
     mask = _padded([1.0] * len(rollout.pair.completion) for rollout in rollouts).bool()
@@ -44,9 +53,11 @@ def estimate_advantages(
         outcome = plain - (scale.score if scale.count else plain)
         scale.count += 1
         scale.score += (scores[0] - scale.score) / min(scale.count, WINDOW)
-    rewards = objectives.token_rewards(outcome, kl, mask, state.kl_coef)
+    rewards = objectives.token_rewards(outcome * (credit is None), kl, mask, state.kl_coef)
     lam = settings.gae_lambda if settings.value_head else 1.0
     advantages, returns = objectives.gae(rewards, values, mask, settings.gamma, lam)
+    if credit:
+        advantages = advantages + _padded(credit)
     if settings.whiten and len(rollouts) > 1:
         advantages = objectives.whiten(advantages, mask)
     elif settings.whiten:  # Whitened by itself, a lone sample would look the same whatever its reward.

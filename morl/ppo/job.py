@@ -33,6 +33,7 @@ from morl.train.identity import reward_identity, reward_inputs
 from morl.train.remarks import Remarks
 from morl.train.rows import MOST, NOT_CHECKED, count_unwritable, encoded, holdout_share, train_and_dev
 from morl.train.run import Run
+from morl.train.sft import tokenised
 from rewards import Metric, Reward, RewardError
 from rewards.metrics.meaning_changed import judge_model
 
@@ -52,6 +53,8 @@ class PPOJob:
     output_dir: Path
     held_out: Mapping[str, Metric] = field(default_factory=dict)
     """Metrics that the watch also follows."""
+    train_data: DataSpec | None = None
+    """Pairs for `sft_coef`."""
 
     def check(self) -> None:
         if not any(term.weight for term in self.reward.terms.values()):
@@ -60,20 +63,26 @@ class PPOJob:
             raise MorlError("ppo.held_out needs dev rows: give data.dev, or leave ppo.holdout unset")
         if self.settings.meaning_judge not in ("auto", "none"):
             rewards.load("meaning_changed", model=self.settings.meaning_judge).check()
+        if bool(self.settings.sft_coef) != bool(self.train_data):
+            raise MorlError("ppo.sft_coef and its pairs go together. Those are data.train, or in Python, train=")
         codec = self.start.check()
+        _ = self._pairs
         prompts, dev = self._rows
         reward_identity(self.reward, prompts, codec)
         reward_identity(Reward(self.held_out) if self.held_out else None, dev or prompts, codec)
 
     def inputs(self) -> Iterable[Path]:
-        return [*paths_in([self.start.model, self.prompts, self.dev_data]), *reward_inputs(self.reward)]
+        return [
+            *paths_in([self.start.model, self.prompts, self.dev_data, self.train_data]),
+            *reward_inputs(self.reward),
+        ]
 
     def folder(self) -> StageFolder:
         settings = self.settings
         found = {"seed": None, "baseline": "value" if settings.value_head else "group"}
         identity = {
             "seed": self.runtime.seed,
-            "data": {"prompts": self.prompts, "dev": self.dev_data},
+            "data": {"prompts": self.prompts, "dev": self.dev_data, "train": self.train_data},
             "policy": self.start.identity(),
             "reward": reward_identity(self.reward, self._rows[0], self.start.codec, self._adaptive),
             "reward_units": self.reward.units,
@@ -86,7 +95,9 @@ class PPOJob:
         reseed(self.runtime.seed)
         policy = self.start.load()
         prompts, dev = self._usable(policy.codec, holdout_share(folder, settings.holdout), remarks)
-        self._record(policy, prompts, dev)
+        held = {provenance.digest(row.source) for row in dev} - {provenance.digest(row.source) for row in prompts}
+        pairs = tokenised(policy, [row for row in self._pairs if provenance.digest(row.source) not in held], remarks)
+        self._record(policy, prompts + [row for row, _ in pairs], dev)
         policy.choose_trainable(settings, settings.lora)
         reference = Reference(policy.network, settings.lora is not None, uses_deepspeed(self.runtime))
         if settings.value_head:
@@ -111,7 +122,17 @@ class PPOJob:
                 Watch(constraints.reward, self.held_out, self._judge(dev, remarks), dev, policy.codec) if dev else None
             )
             selection = Selection(settings, constraints, watch, state) if watch else None
-            loop = Loop(run, settings, policy, reference, constraints, start.decoding, dev, selection)
+            loop = Loop(
+                run,
+                settings,
+                policy,
+                reference,
+                constraints,
+                start.decoding,
+                dev,
+                selection,
+                [pair for _, pair in pairs],
+            )
             first = loop.keep_if_best(start.greedy) if dev and run.step == 0 else {}
 
             loop.train(prompts, {f"start/{name}": mean for name, mean in first.items()})
@@ -142,12 +163,17 @@ class PPOJob:
     @property
     def _sampling(self) -> tuple[Decoding, int]:
         settings, size = self.settings, self.runtime.hardware.decode_batch_size
-        decoding = Decoding(temperature=settings.temperature, max_new_tokens=settings.max_new_tokens, batch_size=size)
+        decoding = Decoding(**settings.model_dump(include={"temperature", "top_k", "max_new_tokens"}), batch_size=size)
         return decoding, self.runtime.seed
 
     @cached_property
     def _rows(self) -> tuple[list[Example], list[Example]]:
         return self._read(template.columns(self.start.codec.template))
+
+    @cached_property
+    def _pairs(self) -> list[Example]:
+        needs = ["references", *template.columns(self.start.codec.template)]
+        return data.read(self.train_data, needs=needs) if self.train_data else []
 
     def _read(self, columns: list[str]) -> tuple[list[Example], list[Example]]:
         """The prompts and the dev rows, with the template's columns and all that the reward and the watch will read."""

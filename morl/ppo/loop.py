@@ -9,9 +9,11 @@ import numpy as np
 
 from morl.data import Example
 from morl.policy import Policy
+from morl.policy.codec import Pair
 from morl.ppo import objectives
 from morl.ppo.advantages import estimate_advantages
 from morl.ppo.constraints import Constraints
+from morl.ppo.credit import edit_advantages
 from morl.ppo.losses import optimise
 from morl.ppo.reference import Reference
 from morl.ppo.rollouts import Rollout, describe, penalised_scores, roll_out
@@ -38,6 +40,8 @@ class Loop:
     decoding: Decoding
     dev: Sequence[Example]
     selection: Selection | None
+    pairs: Sequence[Pair]
+    """For `sft_coef`."""
 
     def train(self, prompts: Sequence[Example], start: dict[str, float]) -> None:
         """Take the run's remaining steps. `start` is logged with the first."""
@@ -55,11 +59,12 @@ class Loop:
             # Weigh each limit by how badly it is being broken, and turn the scores into advantages.
             constraints.follow_samples(rollouts)
             scores = penalised_scores(rollouts, constraints.reward, settings.cutoff_penalty, constraints.current())
-            batch, estimates = estimate_advantages(rollouts, scores, reference, settings, state)
+            credit = self.credit(rollouts, examples) if settings.credit == "edit" else None
+            batch, estimates = estimate_advantages(rollouts, scores, reference, settings, state, credit)
 
             # Take the clipped gradient steps.
             order = np.random.default_rng((seed, MINIBATCHES, step))
-            losses = optimise(run.engine, batch, settings, not self.policy.network.packed, order)
+            losses = optimise(run.engine, batch, self.pairs, settings, not self.policy.network.packed, order)
             if settings.kl_target:
                 state.kl_coef = objectives.adapt_kl_coef(
                     state.kl_coef, estimates["kl"], settings.kl_target, settings.batch_size, settings.kl_horizon
@@ -76,6 +81,10 @@ class Loop:
 
     def reference_logprobs(self, rollouts: list[Rollout]) -> list[list[float]]:
         return self.reference.logprobs([one.pair for one in rollouts], self.settings.temperature, self.run.engine)
+
+    def credit(self, rollouts: list[Rollout], examples: list[Example]) -> list[list[float]]:
+        reward, multipliers = self.constraints.reward, self.constraints.current()
+        return edit_advantages(rollouts, examples, self.settings.group_size, reward, multipliers, self.policy.codec)
 
     def describe(self, rollouts: Sequence[Rollout]) -> dict[str, Any]:
         constraints = self.constraints

@@ -49,7 +49,7 @@ def roll_out(
             Rollout(
                 source=mine[row].source,
                 text=texts[row],
-                pair=Pair(requests[row].prompt, tuple(completion.tokens)),
+                pair=Pair(requests[row].prompt, tuple(completion.tokens), tuple(completion.shortlists)),
                 completion=completion,
                 metrics={name: column[row] for name, column in values.items()},
             )

@@ -43,6 +43,8 @@ class Decoding(Section):
     """Beam width, for `beam`."""
     temperature: PositiveFloat = 1.0
     """For `sample`."""
+    top_k: Width | None = None
+    """For `sample`: choose among only this many of the likeliest tokens, and none over 8 nats under the best."""
     seed: NonNegativeInt = 0
     """For `sample`."""
     max_new_tokens: Tokens | None = None
@@ -57,12 +59,13 @@ class Decoding(Section):
     def _implied_method(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        return {"method": "beam" if "beams" in given else "sample" if "temperature" in given else "greedy"} | given
+        samples = "temperature" in given or given.get("top_k")
+        return {"method": "beam" if "beams" in given else "sample" if samples else "greedy"} | given
 
     @model_validator(mode="after")
     def _all_take_effect(self) -> Self:
         self.only_with(self.method == "beam", "method: beam", "beams")
-        self.only_with(self.method == "sample", "method: sample", "temperature")
+        self.only_with(self.method == "sample", "method: sample", "temperature", "top_k")
         return self
 
 

@@ -118,6 +118,13 @@ class PPO(Optimisation):
     """Passes over each batch."""
     temperature: PositiveFloat = 0.8
     """Of the sampler, the trained policy and the reference alike."""
+    top_k: Annotated[int, Field(ge=2, le=256)] | None = None
+    """Sample and train among only this many of the likeliest tokens. At a high `temperature`, that explores edits
+    which the policy finds plausible but would seldom make."""
+    credit: Literal["sample", "edit"] = "sample"
+    """What gets an advantage: each whole sample, or each of its edits, scored alone. `edit` is for light rewrites."""
+    sft_coef: NonNegativeFloat = 0.0
+    """Weight of a supervised loss on `data.train`, which keeps what the pairs teach and the reward does not."""
     max_new_tokens: Tokens | None = None
     """Longest sample. By default it follows the length of each source."""
     cutoff_penalty: NonNegativeFloat = 1.0
@@ -164,6 +171,7 @@ class PPO(Optimisation):
         if (self.minibatch_size or 0) > self.batch_size:
             raise ValueError(f"minibatch_size ({self.minibatch_size}) is larger than batch_size ({self.batch_size})")
         self.only_with(self.value_head, "baseline: value", "value_coef", "value_clip_range", "gae_lambda")
+        self.only_with(not self.value_head, "baseline: group", "credit")
         self.only_with(self.kl_target, "kl_target", "kl_horizon")
         self.only_with(self.kl_coef, "a kl_coef above 0", "kl_target")
         self.only_with(not self.lora, "whole-model training, not lora", "freeze_embeddings")

@@ -80,6 +80,7 @@ def _settings(record: dict[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
     if "ppo.batch_size" in old:
         has_limits = any(key.endswith((".at_least", ".at_most")) for key in old)
         found |= {"reward_units": "published", "ppo.momentum": 0.9, "ppo.held_out": []}
+        found |= {"ppo.credit": "sample", "ppo.sft_coef": 0.0}
         found["ppo.limit_rate"] = 0.0 if has_limits else now.get("ppo.limit_rate")
         found["ppo.baseline"] = "value" if old["ppo.group_size"] == 1 else "group"
     else:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -143,7 +144,7 @@ class Engine:
             if real:
                 sums.update({name: float(term.detach()) for name, term in terms.items()})
         parts = processes.gather(sums)
-        means = {name: sum(part[name] for part in parts) / total for name in terms}
+        means = {name: sum(part[name] for part in parts) / total for name in dict.fromkeys(chain(*parts))}
         self._require_finite("loss", means["loss"])
         return means | self._step()
 

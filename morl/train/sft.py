@@ -99,13 +99,13 @@ class SFTJob:
         pairs = processes.on_main(lambda: self.augment(pairs, synthetic, seed))
         phases, examples = [], {}
         for rows, epochs in [*self._unpaired(), (pairs, settings.epochs)]:
-            kept = _tokenised(policy, rows, remarks)
+            kept = tokenised(policy, rows, remarks)
             policy.remember(row for row, _ in kept)
             record = policy.codec.provenance
             record.longest_target = max(record.longest_target, *(len(pair.completion) for _, pair in kept))
             phases.append(([WeightedPair(pair, smoothing=settings.label_smoothing or 0.0) for _, pair in kept], epochs))
             examples = {pair.prompt: row for row, pair in kept}
-        checked = [WeightedPair(pair) for _, pair in _tokenised(policy, dev, remarks)]
+        checked = [WeightedPair(pair) for _, pair in tokenised(policy, dev, remarks)]
         engine = Engine(policy.network, settings, self.runtime)
         add_samples = self.sample_loss(policy, examples, seed) if self.sample_loss else None
         fit(
@@ -156,7 +156,7 @@ def _noised(texts: Sequence[Example], seed: int) -> Iterator[Example]:
         yield replace(text, source=source, references=(text.source,))
 
 
-def _tokenised(policy: Policy, rows: Sequence[Example], remarks: Remarks) -> list[tuple[Example, Pair]]:
+def tokenised(policy: Policy, rows: Sequence[Example], remarks: Remarks) -> list[tuple[Example, Pair]]:
     """One pair for each reference."""
     codec = policy.codec
 
