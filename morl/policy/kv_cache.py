@@ -69,9 +69,7 @@ class KVCache:
         self._offsets = self._tensor(range(width))
         positions = self.mask.sum(1, keepdim=True) + real.cumsum(1) - 1
         self.mask = torch.cat([self.mask, real], 1)
-        slots = self._tensor(
-            [row * width + column for row, sequence in enumerate(sequences) for column in range(len(sequence))]
-        )
+        slots = self._tensor([row * width + column for row, new in enumerate(sequences) for column in range(len(new))])
         return self.network.run(ids, positions, self.mask, slots, cache=self.cache, use_cache=True, **self.encoded)
 
     def discard_rejected(self, kept: list[int]) -> None:

@@ -85,19 +85,15 @@ class Network(nn.Module):
         trees = [PrefixTree.of(sequence for prompt in cluster for sequence in groups[prompt]) for cluster in clusters]
         sizes = [len(tree.tokens) for tree in trees]
         stacks = [sizes, [len(prompt) for prompt in groups]] if self.start else [sizes]
-        rows = bin_pack(
-            *stacks,
-            break_even=DROPOUT_BREAK_EVEN if self.training and self.device.type == "cpu" else ATTENTION_BREAK_EVEN,
-        )
+        dropout = self.training and self.device.type == "cpu"
+        rows = bin_pack(*stacks, break_even=DROPOUT_BREAK_EVEN if dropout else ATTENTION_BREAK_EVEN)
         batch = PackedBatch(trees, rows, self.device)
         inputs = {"ids": batch.ids, "positions": batch.positions, "mask": batch.causal_mask(self.model.dtype)}
         if self.start:
             sources, inputs["encoder_states"] = self._encode_packed(list(groups), rows)
             inputs["encoder_mask"] = batch.cross_mask(sources, self.model.dtype)
         number = {prompt: tree for tree, cluster in enumerate(clusters) for prompt in cluster}
-        return inputs, [
-            batch.slots(number[prompt], sequence) for prompt, sequence in zip(prompts, sequences, strict=True)
-        ]
+        return inputs, [batch.slots(number[prompt], tokens) for prompt, tokens in zip(prompts, sequences, strict=True)]
 
     def _pad(self, prompts: Sequence[Tokens], sequences: Sequence[Tokens]) -> tuple[dict[str, Any], list[list[int]]]:
         ids, mask = pad(sequences, 0, self.device)

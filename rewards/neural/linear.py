@@ -100,9 +100,8 @@ class Transposed(Conv1D):
     """GPT-2's layers, which store the transpose of a weight."""
 
     def forward(self, rows: Tensor) -> Tensor:
-        return (
-            linear(rows, self.weight.T, self.bias) if _onednn_is_faster(rows, self.weight.T) else super().forward(rows)
-        )
+        weight = self.weight.T
+        return linear(rows, weight, self.bias) if _onednn_is_faster(rows, weight) else super().forward(rows)
 
 
 class Gelu(NewGELUActivation):

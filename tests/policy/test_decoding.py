@@ -13,6 +13,8 @@ from morl.policy.decoding import decode
 from morl.settings.sections import Decoding
 from tests.tiny import FAMILIES
 
+pytestmark = pytest.mark.any_device
+
 SOURCES = ["the model is good", "a", "this result shows a very good method of the test", "the model is good", "we test"]
 ALL = [*FAMILIES, "bloom"]
 
@@ -30,8 +32,8 @@ def near_drafts(requests, completions):
 
 
 def generated(policy, request, **options):
-    start = {"decoder_input_ids": torch.tensor([policy.codec.start])} if policy.codec.start else {}
-    prompt = torch.tensor([request.prompt])
+    prompt = torch.tensor([request.prompt], device=policy.network.device)
+    start = {"decoder_input_ids": prompt.new_tensor([policy.codec.start])} if policy.codec.start else {}
     given = len(policy.codec.start or request.prompt)
     found = policy.network.model.generate(
         prompt, attention_mask=torch.ones_like(prompt), max_length=given + request.limit, **start, **options
@@ -98,11 +100,26 @@ def test_good_drafts_save_passes_and_bad_ones_waste_few_tokens(tiny, family):
     assert sum(fed) <= 1.25 * 16 * 60
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_tensor_is_made_on_the_models_device(tiny, family):
+    """Here one made without `device=` is on the meta device, and fails as a CPU tensor would beside a GPU's."""
+    policy = Policy.load(tiny(family))
+    network, requests, seeds = policy.network, requests_for(policy), [(row,) for row in range(5)]
+    with torch.device("meta"):
+        network.add_value_head()
+        policy.complete(requests, Decoding(method="beam", beams=2))
+        found = decode(network, requests, policy.codec.stops, seeds)
+        pairs = [Pair(request.prompt, tuple(one.tokens)) for request, one in zip(requests, found, strict=True)]
+        sum(network(pairs)).sum().backward()
+    assert all(weight.grad.isfinite().all() for weight in network.parameters() if weight.grad is not None)
+
+
 def goodness_of_fit(folder):
     """The p-value of sampled sequences against their enumerated probabilities, on a three-token vocabulary."""
     policy = Policy.load(folder)
     allowed, end = torch.tensor([2, 50, 51]), 2
     ban = torch.full((policy.network.config.vocab_size,), -torch.inf).index_fill(0, allowed, 0)
+    ban = ban.to(policy.network.device)
     policy.network.model.get_output_embeddings().register_forward_hook(lambda _, __, logits: logits + ban)
     prompt = policy.codec.prompt(Example("the data"))
     outcomes = [(*body, end) for length in range(4) for body in itertools.product([50, 51], repeat=length)]

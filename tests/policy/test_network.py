@@ -12,6 +12,8 @@ from morl.policy.packing import PrefixTree
 from rewards.neural.vocabulary import chosen_logprobs
 from tests.tiny import FAMILIES
 
+pytestmark = pytest.mark.any_device
+
 ROWS = [
     ("the model is good", "the model is very good"),
     ("the model is good", "the model is very bad and the data is good"),
@@ -28,12 +30,13 @@ def pairs_for(policy):
 
 def alone(policy, pair, temperature=1.0):
     model, start = policy.network.model, policy.codec.start
+    row = lambda tokens: torch.tensor([tokens], device=model.device)  # noqa: E731
     if start:
-        logits = model(torch.tensor([pair.prompt]), decoder_input_ids=torch.tensor([start + pair.completion])).logits
+        logits = model(row(pair.prompt), decoder_input_ids=row(start + pair.completion)).logits
     else:
-        logits = model(torch.tensor([pair.prompt + pair.completion])).logits
+        logits = model(row(pair.prompt + pair.completion)).logits
     logprobs = (logits[0, -len(pair.completion) - 1 : -1] / temperature).log_softmax(-1)
-    return logprobs.gather(1, torch.tensor(pair.completion)[:, None])[:, 0]
+    return logprobs.gather(1, row(pair.completion).T)[:, 0]
 
 
 @pytest.mark.parametrize("packed", [True, False])
