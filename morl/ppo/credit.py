@@ -8,8 +8,9 @@ each sample's advantage goes to the tokens that made its choice.
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from os.path import commonprefix
 from statistics import fmean, median
+
+from rapidfuzz.distance import Prefix
 
 from morl.data import Example
 from morl.policy.codec import Codec
@@ -111,7 +112,7 @@ def _moved(place: int, edits: Sequence[Edit]) -> int:
 def _agreement(source: str, edit: Edit) -> int:
     """For how many characters an edit still spells what the source does. By then, a copy has turned it down."""
     start, end, text = edit.spans[0]
-    return len(commonprefix([source[start:end], text]))
+    return Prefix.similarity(source[start:end], text)
 
 
 def _token_finder(rollout: Rollout, codec: Codec) -> Callable[[int], int]:
