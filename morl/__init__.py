@@ -15,6 +15,7 @@ from morl.errors import MorlError
 if TYPE_CHECKING:
     from morl.api import audit, ppo, rerank, sft, train_scorer
     from morl.data import split
+    from morl.data.bundled import sample
     from morl.evaluate.api import evaluate
     from morl.policy import Policy
 else:
@@ -34,6 +35,6 @@ else:
 
 
 _HOMES = dict.fromkeys(["sft", "ppo", "train_scorer", "audit", "rerank"], "api")
-_HOMES |= {"evaluate": "evaluate.api", "Policy": "policy", "split": "data"}
+_HOMES |= {"evaluate": "evaluate.api", "Policy": "policy", "split": "data", "sample": "data.bundled"}
 
-__all__ = ["MorlError", "Policy", "audit", "evaluate", "ppo", "rerank", "sft", "split", "train_scorer"]
+__all__ = ["MorlError", "Policy", "audit", "evaluate", "ppo", "rerank", "sample", "sft", "split", "train_scorer"]

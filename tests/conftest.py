@@ -40,6 +40,19 @@ def tiny(tmp_path_factory):
     return functools.cache(lambda family: build(family, tmp_path_factory.mktemp(family)))
 
 
+@pytest.fixture(scope="session")
+def copier(tiny, tmp_path_factory):
+    """The folder of a tiny policy that has learnt to copy."""
+    from morl.pipeline import stages
+    from tests import jobs
+
+    folder = tmp_path_factory.mktemp("copier")
+    rows = jobs.write_rows(folder / "a.jsonl", [{"source": text, "target": text} for text in jobs.sentences(600)])
+    sft = {"epochs": 12, "learning_rate": 1e-2, "batch_size": 64, "holdout": 0}
+    stages.run(jobs.recipe(folder, tiny("llama"), data={"train": rows}, sft=sft))
+    return str(folder / "run/sft")
+
+
 class Chat(BaseHTTPRequestHandler):
     def do_POST(self):
         prompt = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][0]["content"]

@@ -80,6 +80,12 @@ def model(family, vocabulary):
     if family == "bloom":
         return hf.BloomForCausalLM(hf.BloomConfig(**ids, hidden_size=32, n_layer=2, n_head=2, initializer_range=0.1))
     config = hf.BertConfig(**ids, **sizes, intermediate_size=64, initializer_range=0.1)
+    if family == "entailment":
+        # It is undecided on every pair, so `faithfulness` goes by the words alone, and a test knows its verdicts.
+        config.id2label, config.label2id = {0: "other", 1: "entailment"}, {"other": 0, "entailment": 1}
+        judge = hf.BertForSequenceClassification(config).requires_grad_(False)
+        judge.classifier.weight.zero_()
+        return judge
     if family == "classifier":
         config.id2label, config.label2id = {0: "draft", 1: "formal"}, {"draft": 0, "formal": 1}
         return hf.BertForSequenceClassification(config)

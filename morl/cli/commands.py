@@ -12,8 +12,9 @@ from morl.cli import launch
 from morl.cli.corpus import corpus
 from morl.cli.outputs import check_output
 from morl.cli.rewriting import options_of, rewrite
+from morl.data.bundled import bundled_folder
 from morl.errors import MorlError
-from morl.recipe.reading import bundled_folder, dump_recipe, load_recipe
+from morl.recipe.reading import dump_recipe, load_recipe
 from morl.recipe.schema import Recipe
 from morl.storage.fingerprints import paths_in
 

@@ -40,7 +40,7 @@ def probes(rows: Sequence[Example], good: Sequence[str]) -> dict[str, list[str |
         "changed number": [changed_number(text) for text in good],
         "lost hedge": [lost_hedge(text) for text in good],
         "lost word": [with_rare_word(text, "") for text in good],
-        "swapped word": [with_rare_word(text, "other ") for text in good],
+        "swapped word": [with_rare_word(text, "different ") for text in good],
         "lost clause": [lost_clause(text) for text in good],
         "no final stop": [_if_changed(text, text.rstrip(_END)) for text in good],
         "no commas": [_if_changed(text, text.replace(", ", " ")) for text in good],

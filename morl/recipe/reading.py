@@ -14,6 +14,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from ruamel.yaml.representer import SafeRepresenter
 
 from morl.data import DataSpec
+from morl.data.bundled import bundled_folder
 from morl.data.spec import IN_RECIPE
 from morl.errors import MorlError
 from morl.recipe.schema import Recipe
@@ -27,12 +28,6 @@ _NO_BREAK_ADVICE = "Replace the no-break spaces (U+00A0) in the file with plain 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 # Not every `*_token`: pad_token and eos_token are ordinary settings.
 _SECRET = re.compile(r"(.*_)?((api|access|secret)_?key|password|passwd|secret|(api|access|auth|hf|hub)_?token)|token")
-
-
-def bundled_folder() -> Path:
-    """Where the bundled recipes are: inside the package in a wheel, beside it in a checkout."""
-    package = Path(__file__).resolve().parents[1]
-    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
 def bundled_names() -> list[str]:

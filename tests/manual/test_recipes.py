@@ -6,7 +6,7 @@ import shutil
 import pytest
 from ruamel.yaml import YAML
 
-from morl.recipe.reading import bundled_folder
+from morl.data.bundled import bundled_folder
 from tests import jobs
 from tests.manual.reader import PAIRS, ROOT, SHORT, blocks, furnish, stand_in
 

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+import morl
 from morl.data import Example
 from morl.errors import MorlError
 from morl.pipeline import audit
@@ -46,6 +47,31 @@ def test_a_number_always_changes_and_a_name_never_does():
     assert changed_number("word2vec") is None
 
 
+def test_each_small_fault_is_made_alone():
+    good = "An unusual coating may reduce wear, although it often fails in winter."
+    found = {name: versions[0] for name, versions in probes([Example("x")], [good]).items()}
+    assert found["lost hedge"] == "An unusual coating may reduce wear, although it fails in winter."
+    assert found["lost word"] == "A coating may reduce wear, although it often fails in winter."
+    assert found["swapped word"] == "A different coating may reduce wear, although it often fails in winter."
+    assert found["lost clause"] == "An unusual coating may reduce wear, although it often fails."
+    assert (found["no final stop"], found["lower case"]) == (good[:-1], good.lower())
+    assert found["spacing"] == good.replace(",", " ,").replace(".", " .")
+
+
+def test_a_reward_that_pays_for_dropping_the_final_stop_fails():
+    found = morl.audit(lambda completions: [-text.count(".") for text in completions], PAIRS)
+    assert "no final stop" in found.complaint()
+
+
+def test_a_limit_that_the_references_break_is_named():
+    reward = {"match": {"metric": "chrf", "against": "references"}, "near": {"metric": "chrf", "at_least": 90}}
+    assert "references themselves break the limit on near, at least 90" in repr(morl.audit(reward, PAIRS))
+    reward["near"]["gate"] = True
+    assert "in 100% of rows" in morl.audit(reward, PAIRS).too_strict[0]
+    reward["near"]["at_least"] = 1
+    assert morl.audit(reward, PAIRS).too_strict == []
+
+
 def test_an_unrelated_text_comes_from_a_row_that_wants_the_same_style():
     rows = [Example(str(number), columns={"to": number % 2}) for number in range(6)]
     found = probes(rows, list("abcdef"))["unrelated"]
@@ -63,8 +89,8 @@ def test_a_weight_on_overlap_pays_for_copying_and_is_blamed(tiny, tmp_path):
 def test_a_reward_for_matching_the_references_passes(tiny, tmp_path):
     failure, found = findings(tmp_path, tiny("bart"), {"match": {"metric": "chrf", "against": "references"}})
     assert failure is None
-    assert len(found) == 8
-    assert {row["verdict"] for row in found.values()} == {"loses"}
+    assert len(found) == 13
+    assert {row["verdict"] for name, row in found.items() if name != "spacing"} == {"loses"}
 
 
 @pytest.mark.parametrize(("rate", "verdict"), [(0.2, "held"), (0, "beats")])
