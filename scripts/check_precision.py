@@ -66,13 +66,16 @@ def lora_export() -> Iterator[Figure]:
 
 
 def perplexity() -> Iterator[Figure]:
-    half, full = (
-        np.array(rewards.load("perplexity", model=GPT2, dtype=dtype)(sources=SOURCES, completions=TARGETS))
-        for dtype in ("bfloat16", "float32")
-    )
-    errors = 100 * abs(half / full - 1)
-    yield f"{GPT2}: % error of a text's perplexity in bf16, mean (< 0.5)", errors.mean(), errors.mean() < 0.5
-    yield f"{GPT2}: the same, worst of {len(errors)} texts (< 0.5)", errors.max(), errors.max() < 0.5
+    """Only GPT-2 on whole texts has a bound. The other figures show how far that carries."""
+    sentences = [text.split(". ")[0].rstrip(".") + "." for text in TARGETS]
+    for model in (GPT2, SMOL):
+        metrics = [rewards.load("perplexity", model=model, dtype=dtype) for dtype in ("bfloat16", "float32")]
+        for kind, texts in {"texts": TARGETS, "first sentences": sentences}.items():
+            half, full = (np.array(metric(sources=texts, completions=texts)) for metric in metrics)
+            errors, bounded = 100 * abs(half / full - 1), (model, kind) == (GPT2, "texts")
+            for name, error in {"mean": errors.mean(), "worst": errors.max()}.items():
+                what = f"{model}: % error of perplexity in bf16, {name} of {len(texts)} {kind}"
+                yield what + " (< 0.5)" * bounded, error, error < 0.5 or not bounded
 
 
 @torch.no_grad()

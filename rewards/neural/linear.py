@@ -159,11 +159,16 @@ def half_layers(model: nn.Module, dtype: torch.dtype) -> dict[str, Any]:
 def to_mixed_precision(model: Any, dtype: torch.dtype) -> Any:
     """Keep most of a frozen language model's weights in `dtype`, and all its activations in fp32.
 
-    Whatever feeds a softmax stays in fp32: the output layer, and attention's queries and keys. With everything else
-    in bf16 too, GPT-2's perplexity on a sentence is up to 6% off.
+    The layers whose rounding costs the most stay in fp32. Those are the ones that feed a softmax (the output layer,
+    and attention's queries and keys) and, unless they were saved in `dtype`, the first quarter of the blocks.
     """
+    depth = getattr(model.config.get_text_config(), "num_hidden_layers", 0)
+    early = {str(block) for block in range(depth // 4)}
     layers = [
-        layer for name, layer in half_layers(model, dtype).items() if name.split(".")[-1] not in _QUERIES_AND_KEYS
+        layer
+        for name, layer in half_layers(model, dtype).items()
+        if name.split(".")[-1] not in _QUERIES_AND_KEYS
+        and (layer.weight.dtype == dtype or early.isdisjoint(name.split(".")))
     ]
     halved = {weight for layer in layers for weight in layer.parameters()}
     for tensor in (*model.parameters(), *model.buffers()):
