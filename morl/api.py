@@ -125,7 +125,7 @@ class TrainedScorer(os.PathLike[str]):
     folder: Path
     kind: str
     scores: dict[str, float]
-    """On dev: its loss and, for a classifier or a ranker, its accuracy."""
+    """On dev: its loss and, for all but a language model or a channel, its accuracy."""
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -139,7 +139,7 @@ class TrainedScorer(os.PathLike[str]):
 
 def train_scorer(
     kind: str,
-    model: Folder,
+    model: Folder | None = None,
     data: Rows | None = None,
     dev: Rows | None = None,
     *,
@@ -151,15 +151,16 @@ def train_scorer(
 
     Args:
         kind: `"classifier"` learns rows with `text` and `label`; `"language_model"`, texts of a style; `"ranker"`,
-            `ranked` lists; and `"channel"`, to write each source from its target.
-        model: The folder or hub name to start from.
+            `ranked` lists; `"channel"`, to write each source from its target; and `"faithfulness"`, from pairs, which
+            edits keep the meaning.
+        model: The folder or hub name to start from. Only `"faithfulness"` has a default.
         data: The rows. A classifier may have `classes={"formal": texts, "draft": texts}` instead.
         dev: Rows on which to choose the epoch. By default a tenth of the data, up to 128 texts.
         output_dir: Where to keep it. Without one, it lasts until Python exits.
         overwrite: Train afresh if `output_dir` was made with other inputs.
         settings: Those of one of a recipe's `scorers`, and `seed`, `tracker`, `hardware` and `deepspeed`.
     """
-    given = {"kind": kind, "model": os.fspath(model), "data": _spec(data), "dev": _spec(dev)}
+    given = {"kind": kind, "data": _spec(data), "dev": _spec(dev)} | ({"model": os.fspath(model)} if model else {})
     section, runtime = _parse(Scorer, settings | given)
     with _started(runtime, output_dir, "scorer", until_exit=True) as folder:
         lists = GradedLists(section.lists, folder / ".cache") if section.lists else None

@@ -9,6 +9,7 @@ from morl.data import DataSpec
 from morl.settings.methods import Augment, RewardLoss
 from morl.settings.sections import BatchSize, Count, Epochs, Fraction, Lora, Optimisation, Section, Tokens
 from morl.settings.styles import Lists
+from rewards.metrics.faithfulness import DEFAULT_MODEL as ENTAILMENT_MODEL
 
 
 class Supervised(Optimisation):
@@ -25,13 +26,14 @@ class Supervised(Optimisation):
 class Scorer(Supervised):
     """A small model to train first. It lands in `output_dir/scorers/NAME`."""
 
-    kind: Literal["classifier", "language_model", "ranker", "channel"]
-    """What to train. A `channel` is an encoder-decoder that learns to write each source from its reference."""
+    kind: Literal["classifier", "language_model", "ranker", "channel", "faithfulness"]
+    """What to train. A `channel` is an encoder-decoder that learns to write each source from its reference.
+    `faithfulness` adapts that metric to your pairs, and has defaults of its own: see meaning.md."""
     model: str
-    """Hub name or folder to start from."""
+    """Hub name or folder to start from. For `faithfulness` it is an entailment model, by default the metric's."""
     data: DataSpec | None = None
     """Rows with `text`, and `label` for a classifier. For a ranker, `ranked`: a list of texts, strongest first.
-    For a channel, pairs."""
+    For a channel or `faithfulness`, pairs."""
     dev: DataSpec | None = None
     """Rows like those of `data`, on which the best epoch is chosen. By default, some are held out."""
     classes: dict[str, DataSpec] | None = None
@@ -42,6 +44,18 @@ class Scorer(Supervised):
     """For a ranker: have a model write the lists, from the texts in `data`."""
     lora: Lora | None = None
     """Train adapters in place of the whole model."""
+    examples: Annotated[int, Field(ge=2, le=10_000_000)] = 2000
+    """For `faithfulness`: the most sentence pairs to make and train on, about half of them with a fault."""
+    masked_model: str | None = "distilbert/distilbert-base-uncased"
+    """For `faithfulness`: a masked language model that suggests plausible wrong words. With `null`, all the faults
+    are made by rule."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_faithfulness(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("kind") != "faithfulness":
+            return given
+        return {"model": ENTAILMENT_MODEL, "epochs": 1, "learning_rate": 3e-5, "freeze_embeddings": True} | given
 
     @model_validator(mode="after")
     def _one_source_of_texts(self) -> Self:
@@ -49,11 +63,12 @@ class Scorer(Supervised):
             raise ValueError("give either data or classes")
         if self.label is not None and self.kind != "language_model":
             raise ValueError("label is for a language model; a classifier learns every label")
-        if self.classes and self.kind in ("ranker", "channel"):
-            raise ValueError(f"a {self.kind} takes data, not classes")
+        if self.classes and self.kind in ("ranker", "channel", "faithfulness"):
+            raise ValueError(f"a {self.kind} scorer takes data, not classes")
         if self.lists and self.kind != "ranker":
             raise ValueError("only a ranker takes lists")
         self.only_with(not self.lists, "lists of your own", "dev")
+        self.only_with(self.kind == "faithfulness", "kind: faithfulness", "examples", "masked_model")
         return self
 
 

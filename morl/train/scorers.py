@@ -1,4 +1,4 @@
-"""The small models that a reward needs: classifiers, rankers, language models of a style, and channels."""
+"""The small models that a reward needs: classifiers, rankers, language models, channels and judges of meaning."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from morl.policy.pretrained import check_model
 from morl.policy.source import PolicySource
 from morl.settings.training import Runtime, Scorer
 from morl.storage.fingerprints import fingerprint, paths_in
-from morl.train import heads
+from morl.train import heads, meaning
 from morl.train.engine import Engine, reseed
 from morl.train.folders import StageFolder
 from morl.train.imitation import WeightedPair, imitation
@@ -51,6 +51,8 @@ class ScorerJob:
             require_label("dev", label, self.labels)
         if self.lists:
             self.lists.check()
+        if kind == "faithfulness":
+            return meaning.check(self.settings, self._rows)
         if kind in ("classifier", "ranker"):
             return check_model(model, "classifier")
         if PolicySource(model).check().seq2seq != (kind == "channel"):
@@ -63,6 +65,9 @@ class ScorerJob:
     def folder(self) -> StageFolder:
         settings = dict(self.settings) | {"model": fingerprint(self.settings.model), "seed": None}
         settings["lists"] = self.lists and self.lists.identity()
+        if self.settings.kind != "faithfulness":
+            # So that scorers trained before these settings existed are still current.
+            del settings["examples"], settings["masked_model"]
         return StageFolder(self.output_dir, {"seed": self.runtime.seed, "scorer": settings}, self.inputs())
 
     def train(self, folder: StageFolder) -> None:
@@ -74,6 +79,9 @@ class ScorerJob:
         if settings.kind in ("classifier", "ranker"):
             labels = self.labels if settings.kind == "classifier" else []
             model, task = heads.task(rows, dev, labels, settings, remarks, save)
+            engine = Engine(model, settings, self.runtime)
+        elif settings.kind == "faithfulness":
+            model, task = meaning.task(rows, dev, settings, self.runtime, remarks)
             engine = Engine(model, settings, self.runtime)
         else:
             # `bartscore` gives a channel the bare text.
@@ -104,7 +112,7 @@ class ScorerJob:
         kind = self.settings.kind
         if kind == "ranker" and not self.lists:
             return data.read_ranked(spec)
-        if kind == "channel":
+        if kind in ("channel", "faithfulness"):
             return data.read(spec, pairs=True)
         needs = ["label"] if kind == "classifier" or self.settings.label else []
         return self._of_the_label(data.read(spec, needs=needs, texts=True))

@@ -23,21 +23,29 @@ log = logging.getLogger(__name__)
 
 
 class Weights(NamedTuple):
-    """What is added to the model's log-odds of entailment. An adapted model has its own, in its config."""
+    """How the model's log-odds of entailment and the words make one score. A scorer has its own, in its config."""
 
     bias: float = 1.5  # So that a little over 95% of the bundled sample's references score over 0.5.
-    content: float = 1.5  # Times the log of 1 + the content words lost, and the same of those added.
+    backward: float = 0.5  # The share for the rewrite's entailing its source, which sees what was lost.
+    lost: float = 1.5  # Times the log of 1 + the content words lost.
+    added: float = 1.5
     critical: float = 2.0  # For each negation, hedge or number that came or went.
     dropped: float = 1.0  # If a content word went with nothing in its place.
 
+    def directions(self, source: str, rewrite: str) -> list[tuple[Pair, float]]:
+        """Each (premise, hypothesis) for the model, and its share of the log-odds."""
+        both = [((source, rewrite), 1 - self.backward), ((rewrite, source), self.backward)]
+        return [(pair, share) for pair, share in both if share]
+
     def offset(self, source: str, rewrite: str) -> float:
+        """What is added to the model's log-odds."""
         lost, added, critical, dropped = word_changes(source, rewrite)
-        reworded = math.log1p(lost) + math.log1p(added)
-        return self.bias - self.content * reworded - self.critical * critical - self.dropped * dropped
+        reworded = self.lost * math.log1p(lost) + self.added * math.log1p(added)
+        return self.bias - reworded - self.critical * critical - self.dropped * dropped
 
 
 # Without word lists, only numbers can be compared.
-ANY_LANGUAGE = Weights(bias=0, content=0, dropped=0)
+ANY_LANGUAGE = Weights(bias=0, lost=0, added=0, dropped=0)
 
 
 def faithfulness(
@@ -60,7 +68,8 @@ def faithfulness(
     def probabilities(pairs: list[Pair]) -> list[float]:
         own = getattr(checkpoint.config, "faithfulness", {})
         weights = Weights(**own) if language == "english" else ANY_LANGUAGE._replace(**own)
-        values = np.exp(-np.logaddexp(0, -_log_odds(checkpoint, entailed(), weights, pairs)))
+        total = entailment(checkpoint, entailed(), weights, pairs) + [weights.offset(*pair) for pair in pairs]
+        values = np.exp(-np.logaddexp(0, -total))
         if language == "english" and any(foreign := [is_foreign(old) for old, _ in pairs]):
             warn_once()
             values[foreign] = 0
@@ -102,10 +111,11 @@ def entailment_index(names: Sequence[str], label: str | int, model: str) -> int:
     return label_index(label, names)
 
 
-def _log_odds(checkpoint: Checkpoint, entailed: int, weights: Weights, pairs: list[Pair]) -> np.ndarray:
+def entailment(checkpoint: Checkpoint, entailed: int, weights: Weights, pairs: list[Pair]) -> np.ndarray:
+    """The model's log-odds for each (source, rewrite), over the directions that the weights ask for."""
     from rewards.neural.heads import class_logits
 
-    # Forward entailment sees what was added, and backward what was lost.
-    logits = class_logits(checkpoint, [*pairs, *((new, old) for old, new in pairs)])
+    asked = [part for pair in pairs for part in weights.directions(*pair)]
+    logits = class_logits(checkpoint, [pair for pair, _ in asked])
     log_odds = logits[:, entailed] - np.logaddexp.reduce(np.delete(logits, entailed, axis=1), axis=1)
-    return log_odds.reshape(2, -1).mean(0) + [weights.offset(*pair) for pair in pairs]
+    return (log_odds * [share for _, share in asked]).reshape(len(pairs), -1).sum(1)
