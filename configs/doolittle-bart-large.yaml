@@ -22,6 +22,7 @@ scorers:
     data: {path: AWF-dataset/paragraph_native_train.1, format: lines}
     epochs: 1
 sft:
+  holdout: 0  # The paper trains on every pair.
   batch_size: 32
   learning_rate: 3e-5
   epochs: 10
@@ -31,6 +32,7 @@ reward:
   meaning: {metric: similarity, weight: 0.01}
   faithful: {metric: bartscore, model: facebook/bart-large-cnn, weight: 0.01}
 ppo:
+  holdout: 0
   steps: 582  # Five passes over the 465 inputs.
   batch_size: 4
   learning_rate: 1e-6

@@ -24,6 +24,7 @@ scorers:
     data: {path: AWF-dataset/paragraph_native_train.1, format: lines}
     epochs: 1
 sft:
+  holdout: 0  # The paper trains on every pair.
   copy_data: {path: AWF-dataset/paragraph_native_train.1, format: lines}
   batch_size: 8
   learning_rate: 1e-5
@@ -33,6 +34,7 @@ reward:
   meaning: {metric: similarity, weight: 0.01}
   faithful: {metric: bartscore, model: facebook/bart-large-cnn, weight: 0.01}
 ppo:
+  holdout: 0
   steps: 2325  # Five passes over the 465 inputs.
   batch_size: 1
   learning_rate: 1e-6

@@ -1,8 +1,9 @@
 # morl run quickstart
-# Every stage, on bart-base and a model-written sample, in under ten minutes on two CPU cores.
+# Every stage, on bart-base and a model-written sample of academic drafts, for two CPU cores.
 output_dir: runs/quickstart
 data:
   train: ${recipe_dir}/sample/train.jsonl
+  prompts: ${recipe_dir}/sample/drafts.jsonl
   dev: ${recipe_dir}/sample/dev.jsonl
   test: ${recipe_dir}/sample/test.jsonl
 policy:
@@ -16,23 +17,15 @@ scorers:
       formal: {path: "${recipe_dir}/sample/train.jsonl", limit: 280, columns: {source: target}}
     epochs: 1
     freeze_embeddings: true
-  formal_lm:
-    kind: language_model
-    model: distilbert/distilgpt2
-    data: {path: "${recipe_dir}/sample/train.jsonl", limit: 160, columns: {source: target}}
-    epochs: 1
-    freeze_embeddings: true
-sft: {epochs: 1, batch_size: 8, learning_rate: 1e-4, freeze_embeddings: true}
+# The loss on dev stops falling in the third epoch.
+sft: {epochs: 3, batch_size: 8, learning_rate: 1e-4, freeze_embeddings: true}
 reward:
-  # The paper's four.
-  style: {metric: classifier, model: "${output_dir}/scorers/formality", label: formal, weight: 0.5}
-  fluency: {metric: perplexity, model: "${output_dir}/scorers/formal_lm", weight: 0.01}
-  meaning: {metric: similarity, at_least: 0.92, weight: 5}
-  faithful: {metric: bartscore, model: facebook/bart-base, weight: 0.05}
-  # Without these, padding and repeating are the cheapest ways to lower perplexity.
-  length: {metric: length_ratio, at_least: 0.85, at_most: 1.05, weight: 5}
-  repetition: {metric: repetition, at_most: 0, weight: 5}
-ppo: {steps: 30, batch_size: 16, group_size: 4, learning_rate: 2e-5, temperature: 1.0, eval_every: 15, save_every: 30}
+  fluency: {metric: log_likelihood, model: distilbert/distilgpt2, per: gain}
+  style: {metric: classifier, model: "${output_dir}/scorers/formality", label: formal, weight: 16}
+  # About one point for each changed word, so that a good sentence is left alone.
+  edits: {metric: edit_distance, weight: 25}
+  meaning: {metric: faithfulness, at_least: 0.5, gate: true, weight: 6}
+ppo: {steps: 80, learning_rate: 2.5e-5, top_k: 3, temperature: 3, credit: edit, sft_coef: 0.1, eval_every: 20}
 evaluate:
   # None of these is in the reward.
   metrics:

@@ -30,7 +30,7 @@ from morl.policy.codec import Codec, Request
 from morl.settings.sections import Decoding
 from morl.settings.training import Hardware
 from morl.train import processes
-from morl.train.engine import DTYPES, resolve_precision
+from morl.train.engine import HALF_DTYPES, resolve_precision
 
 PEERS = Path(__file__).resolve().parent / "peers"
 OLD_TRL = ["trl==0.11.4", "transformers==4.45.2", "accelerate==0.34.2", "rich"]
@@ -101,7 +101,7 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
 def matrix_rate() -> float:
     """Operations a second, on large square products."""
     size = 2048 if processes.device().type == "cpu" else 8192
-    square = torch.randn(size, size, dtype=DTYPES[PRECISION], device=processes.device())
+    square = torch.randn(size, size, dtype=HALF_DTYPES.get(PRECISION), device=processes.device())
     return 2 * size**3 / min(timed(lambda: float((square @ square)[0, 0]))[0] for _ in range(20))
 
 
@@ -140,7 +140,7 @@ def reinforcement(arguments: argparse.Namespace, rows: list[Example], work: Path
     prompts = rows[: len(rows) // arguments.group_size]
     rows, codec = [row for row in prompts for _ in range(arguments.group_size)], Codec(arguments.policy)
     ppo = {"steps": arguments.repeats + 1, "batch_size": len(rows), "group_size": arguments.group_size}
-    ppo |= {"learning_rate": 1e-6, "temperature": 0.8, "kl_coef": 0.03, "audit": False}
+    ppo |= {"learning_rate": 1e-6, "temperature": 0.8, "kl_coef": 0.03, "audit": False, "holdout": 0}
     ppo |= {"max_new_tokens": max(codec.request(row).limit for row in rows)}
     ppo |= {"minibatch_size": len(rows) // 2, "epochs": 2} if arguments.work == "ppo" else {}
     (work / "prompts.json").write_text(json.dumps([{"source": row.source} for row in prompts]))
@@ -176,7 +176,7 @@ def sft(arguments: argparse.Namespace, rows: list[Example], work: Path) -> None:
     """Seconds an epoch, in batches of 16."""
     codec, settings = (
         Codec(arguments.policy),
-        {"epochs": arguments.repeats + 1, "batch_size": 16, "freeze_embeddings": True},
+        {"epochs": arguments.repeats + 1, "batch_size": 16, "freeze_embeddings": True, "holdout": 0},
     )
     (work / "pairs.json").write_text(json.dumps([{"source": row.source, "target": row.references[0]} for row in rows]))
     recipe = {"data": {"train": str(work / "pairs.json")}, "policy": {"model": arguments.policy}, "sft": settings}

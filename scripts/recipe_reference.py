@@ -1,10 +1,11 @@
-"""Print the reference half of docs/recipe.md from the schema. A test checks that the page is current."""
+"""Write the reference half of docs/recipe.md from the schema. A test checks that the page is current."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from morl.recipe import schema
-from morl.settings import evaluation, methods, sections, styles, terms
+from morl.settings import evaluation, methods, sections, styles, terms, training
 
 SECTIONS = {
     "Top level": schema.Recipe,
@@ -12,22 +13,22 @@ SECTIONS = {
     "`policy`": schema.PolicySpec,
     "`styles`": styles.Styles,
     "`styles.neutralise`": styles.Writer,
-    "`scorers.NAME`": schema.Scorer,
+    "`scorers.NAME`": training.Scorer,
     "`scorers.NAME.lists`": styles.Lists,
     "`prompt`": methods.Prompting,
     "`rerank`": methods.Rerank,
-    "`sft`": schema.SFT,
+    "`sft`": training.SFT,
     "`sft.augment`": methods.Augment,
     "`sft.reward_loss`": methods.RewardLoss,
     "`self_training`": methods.SelfTraining,
     "`reward.NAME`": terms.TermSpec,
-    "`ppo`": schema.PPO,
+    "`ppo`": training.PPO,
     "`lora`": sections.Lora,
     "`evaluate`": evaluation.Evaluate,
     "`evaluate.decoding`": sections.Decoding,
     "`sweep`": methods.Sweep,
-    "`hardware`": schema.Hardware,
-    "`deepspeed`": schema.DeepSpeed,
+    "`hardware`": training.Hardware,
+    "`deepspeed`": training.DeepSpeed,
 }
 
 
@@ -49,4 +50,6 @@ def lines() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    print("\n".join(lines()).strip())
+    page = Path(__file__).parents[1] / "docs/recipe.md"
+    opening = page.read_text(encoding="utf-8").partition("### Top level")[0]
+    page.write_text(opening + "\n".join(lines()), encoding="utf-8")

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from morl.cli.main import main
 from morl.train.run import Run
 
-file, steps, until = Path(sys.argv.pop(1)), int(sys.argv.pop(1)), Run.until
+file, steps, uncounted = Path(sys.argv.pop(1)), int(sys.argv.pop(1)), Run.steps
 
 
 class Products(TorchDispatchMode):
@@ -27,13 +27,13 @@ class Products(TorchDispatchMode):
         return result
 
 
-def counting(run: Run, halted: Callable[[], bool]) -> Iterator[int]:
+def counting(run: Run, **options: Any) -> Iterator[int]:
     products = Products()
-    for step in until(run, halted):
+    for step in uncounted(run, **options):
         with products if step <= steps else torch.enable_grad():
             yield step
     file.write_text(str(products.total))
 
 
-Run.until = counting
+Run.steps = counting
 main()

@@ -23,6 +23,8 @@ STAND_INS = {
     "google-bert/bert-base-uncased": "masked",
     "distilbert/distilgpt2": "gpt2",
     "openai-community/gpt2": "gpt2",
+    "cross-encoder/nli-deberta-v3-xsmall": "entailment",
+    "cross-encoder/nli-deberta-v3-small": "entailment",
     "MODEL": "t5",
 }
 PAIRS = [

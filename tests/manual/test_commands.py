@@ -19,7 +19,6 @@ ELSEWHERE = {
     "scripts/quickstart.sh": "test_install.py",
     "source ": "the environment of the tests",
     "git clone": "the network",
-    "python scripts/prepare_smith.py": "test_prepare.py",
     "python scripts/prepare_data.py": "test_prepare.py",
     "morl run academic": "test_recipes.py",
     "head=$(scontrol": "Slurm",

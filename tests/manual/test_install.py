@@ -1,6 +1,7 @@
 """MORL as a user installs it, away from the checkout."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -8,9 +9,12 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import nbformat
 import pytest
 
-from tests.manual.reader import ROOT, SHORT, stand_in
+from tests.manual.reader import ROOT, SHORT, blocks, stand_in
+
+QUICK_SCORERS = ["scorers.meaning.data.limit=8"]
 
 
 def run(*words, cwd):
@@ -20,7 +24,7 @@ def run(*words, cwd):
 
 
 @pytest.mark.parametrize("form", ["wheel", "git"])
-def test_it_installs_and_runs_the_quickstart(tiny, tmp_path, form):
+def test_it_installs_and_runs_the_first_examples(tiny, tmp_path, form):
     clone, home, work = (tmp_path / name for name in ("clone", "environment", "work"))
     for name in ("morl", "rewards", "configs"):
         shutil.copytree(ROOT / name, clone / name)
@@ -43,6 +47,26 @@ def test_it_installs_and_runs_the_quickstart(tiny, tmp_path, form):
     stand_in(tiny, work)
     assert str(home) in run(home / "bin/python", "-c", "import morl; print(morl.__file__)", cwd=work)
     assert not (lent.parent / "configs").exists()
-    run(home / "bin/morl", "run", "quickstart", *SHORT, cwd=work)
-    results = json.loads((work / "runs/quickstart/evaluation/results.json").read_text())
-    assert list(results["systems"]) == ["input", "sft", "ppo", "reference"]
+    if form == "git":
+        run(home / "bin/morl", "run", "quickstart", *SHORT, "data.prompts.limit=8", *QUICK_SCORERS, cwd=work)
+        results = json.loads((work / "runs/quickstart/evaluation/results.json").read_text())
+        assert list(results["systems"]) == ["input", "sft", "ppo", "ppo_checked", "reference"]
+        return
+    (work / "readme.py").write_text(shortened(blocks(ROOT / "README.md", "python")[0]))
+    assert "ppo_checked" in run(home / "bin/python", "readme.py", cwd=work)
+
+    notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", 4)
+    for cell in notebook.cells:
+        cell.source = shortened(cell.source)
+    nbformat.write(notebook, work / "tutorial.ipynb")
+    # The kernel is this environment's Python, since that is what starts it.
+    run(home / "bin/python", "-c", "from nbclient.cli import main; main()", "--inplace", "tutorial.ipynb", cwd=work)
+    outputs = [output for cell in nbformat.read(work / "tutorial.ipynb", 4).cells for output in cell.get("outputs", [])]
+    shown = {kind: data for output in outputs for kind, data in output.get("data", {}).items()}
+    assert "<table" in shown["text/html"] and shown["image/png"]
+    assert (work / "comparison/report.html").exists() and (work / "my-policy/model.safetensors").exists()
+
+
+def shortened(code):
+    code = re.sub(r"steps=\d+", "steps=1, batch_size=4, max_new_tokens=4", code)
+    return re.sub(r"(morl\.sample\(.*?\))", r"\1[:20]", code)

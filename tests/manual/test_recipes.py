@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 
 from morl.data.bundled import bundled_folder
 from tests import jobs
-from tests.manual.reader import PAIRS, ROOT, SHORT, blocks, furnish, stand_in
+from tests.manual.reader import PAIRS, ROOT, SHORT, blocks, furnish, stand_in, table
 
 SECTIONS = [*blocks(ROOT / "docs/methods.md", "yaml"), blocks(ROOT / "docs/styles.md", "yaml")[1]]
 
@@ -26,11 +26,12 @@ def test_the_recipe_sections(morl, tiny, tmp_path, example):
     assert (status, "test rows" in out) == (0, True), error
 
 
-def test_the_readmes_recipe(morl, tiny, tmp_path):
+def test_the_first_recipe(morl, tiny, tmp_path):
     furnish(tiny, tmp_path)
     shutil.copy(bundled_folder() / "starter/my_rewards.py", tmp_path)
     shutil.rmtree(tmp_path / "runs/mine")
-    (tmp_path / "recipe.yaml").write_text(blocks(ROOT / "README.md", "yaml")[0])
+    (tmp_path / "recipe.yaml").write_text(blocks(ROOT / "docs/recipe.md", "yaml")[0])
+    table(tmp_path / "pairs.csv", [{"source": f"we test {n}", "target": "we test"} for n in range(40)])
     status, _, error = morl("run", "recipe.yaml", *SHORT)
     assert (status, (tmp_path / "runs/mine/evaluation/report.html").exists()) == (0, True), error
 
