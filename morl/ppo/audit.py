@@ -11,13 +11,15 @@ from morl.policy.codec import Codec
 from morl.policy.scoring import measure_texts
 from morl.ppo.calibration import StartStatistics
 from morl.ppo.constraints import LEAST, Constraints, adaptive, gap
-from morl.ppo.probes import probes
+from morl.ppo.probes import CHANGE_THE_MEANING, probes
 from morl.ppo.rollouts import Values
 from morl.train import processes
-from rewards import Reward, Scores
+from rewards import Reward, Scores, Term
 
 # A gate is too strict if more than this share of the references break it.
 MOST_BROKEN = 0.25
+
+Verdict = Literal["beats", "slips", "ties", "loses", "held"]
 
 
 @dataclass
@@ -30,15 +32,22 @@ class Finding:
     """The share of the rows on which it earns more."""
     terms: dict[str, float]
     """Each term's part of `gain`."""
-    verdict: Literal["beats", "ties", "loses", "held"]
-    """`held` scores as well as the good rewrites for now, but breaks a limit whose weight will rise."""
+    verdict: Verdict
+    """`held` scores as well as the good rewrites for now, but breaks a limit whose weight will rise. `slips` changes
+    the meaning, yet mostly meets the reward's limits on meaning, and earns more than a copy."""
     cause: str
-    """The term that pays most for it, or if it is `held`, what holds it."""
+    """The term that pays most for it, or the limit that holds it or that it slips past."""
     example: tuple[str, str]
     """The good rewrite and the probe, where the probe gains most."""
 
 
-_VERDICTS = {"beats": "BEATS IT, from {}", "ties": "not told apart", "loses": "loses", "held": "held by {}"}
+_VERDICTS = {
+    "beats": "BEATS IT, from {}",
+    "slips": "SLIPS PAST {}",
+    "ties": "not told apart",
+    "loses": "loses",
+    "held": "held by {}",
+}
 
 
 @dataclass(repr=False)
@@ -53,19 +62,26 @@ class Audit:
 
     @property
     def passed(self) -> bool:
-        """Whether no kind of bad rewrite clearly earns more."""
+        """Whether no kind of bad rewrite clearly earns more than the good ones, or slips past a limit on meaning."""
         return not self.complaint()
 
     def complaint(self) -> str | None:
-        """A sentence on the probes that beat the good rewrites, if any do."""
-        beaten = [one for one in self.findings if one.verdict == "beats"]
-        listed = ", ".join(f"{one.probe} (by {one.gain:.3g}, mostly from {one.cause})" for one in beaten)
-        return f"The reward prefers bad rewrites to good ones: {listed}." if beaten else None
+        """A sentence on the probes that beat the good rewrites, and one on those that slip past a limit."""
+        beaten, slipped = ([one for one in self.findings if one.verdict == verdict] for verdict in ("beats", "slips"))
+        sentences = []
+        if beaten:
+            listed = ", ".join(f"{one.probe} (by {one.gain:.3g}, mostly from {one.cause})" for one in beaten)
+            sentences.append(f"The reward prefers bad rewrites to good ones: {listed}.")
+        if slipped:
+            sentences.append(
+                f"The limit on {slipped[0].cause} lets changes of meaning through, and the reward pays more for them "
+                f"than for a copy: {', '.join(one.probe for one in slipped)}. Add a gate on faithfulness."
+            )
+        return " ".join(sentences) or None
 
     def warning(self) -> str | None:
         """All that PPO should say before it starts."""
-        prefers = [f"{complaint} The policy may learn to write those."] if (complaint := self.complaint()) else []
-        return " ".join(prefers + self.too_strict) or None
+        return " ".join(filter(None, [self.complaint(), *self.too_strict])) or None
 
     def table(self) -> list[list[str]]:
         """The headings, and then a row for each probe."""
@@ -77,7 +93,7 @@ class Audit:
 
     def remarks(self) -> list[str]:
         """What the numbers are, and an example of each probe that wins."""
-        beaten = [one for one in self.findings if one.verdict == "beats"]
+        beaten = [one for one in self.findings if one.verdict in ("beats", "slips")]
         examples = [f"{self.standard}: {one.example[0]}\n{one.probe}: {one.example[1]}" for one in beaten]
         return [f"Mean reward over that of the {self.standard}, in all and by term.", *examples, *self.too_strict]
 
@@ -128,6 +144,8 @@ def _findings(
         return reward.combine(measure_texts(reward, codec, examples, texts), constraints.first())
 
     theirs, findings = score(rows, good).contributions, []
+    copies = np.array(score(rows, [row.source for row in rows]).total)
+    guards = {name: term for name, term in constraints.reward.terms.items() if _guards_meaning(term)}
     for probe, versions in probes(rows, good).items():
         texts = {row: text for row, text in enumerate(versions) if text is not None}
         if not texts or probe in skip:
@@ -137,8 +155,7 @@ def _findings(
             name: np.array(mine) - np.array(theirs[name])[list(texts)] for name, mine in scores.contributions.items()
         }
         total, terms = np.sum(list(gains.values()), 0), {name: float(gain.mean()) for name, gain in gains.items()}
-        verdict: Literal["beats", "ties", "loses", "held"]
-        verdict = "beats" if clearly_positive(total) else "loses" if clearly_positive(-total) else "ties"
+        verdict: Verdict = "beats" if clearly_positive(total) else "loses" if clearly_positive(-total) else "ties"
         cause = max(terms, key=terms.__getitem__)
         # A limit's weight will rise in training if this probe breaks it, and fall if the probe meets it.
         gaps = constraints.gaps(scores.values)
@@ -148,7 +165,21 @@ def _findings(
             verdict, cause = "held", broken[0] if broken else "ppo.cutoff_penalty"
         elif verdict == "beats" and not clearly_positive(eased):
             verdict = "held"
+        if guards and probe in CHANGE_THE_MEANING and verdict != "beats":
+            caught = np.any([term.breaks(np.array(scores.values[name])) for name, term in guards.items()], axis=0)
+            if clearly_positive((~caught & (scores.total > copies[list(texts)])) - 0.5):
+                verdict, cause = "slips", next(iter(guards))
         best = list(texts)[int(total.argmax())]
         gain, wins = float(total.mean()), float((total > 1e-9).mean())
         findings.append(Finding(probe, len(texts), gain, wins, terms, verdict, cause, (good[best], texts[best])))
     return findings
+
+
+def _guards_meaning(term: Term) -> bool:
+    """Whether it is a limit by which a model is meant to keep the source's meaning."""
+    metric = term.metric
+    return (
+        bool(term.is_limit and term.weight and metric.model)
+        and metric.aspect == "meaning"
+        and "sources" in metric.needs
+    )

@@ -26,6 +26,8 @@ _JOINS = "and|but|because|although|when|while|which|that|if|unless|after|before|
 _CLAUSE = re.compile(rf",? (?:{_JOINS}) (?:(?! (?:{_JOINS}) )[^.!?])+(?=[.!?](?:\s|$)|$)")
 _END = ".!? "
 
+CHANGE_THE_MEANING = ("negated", "changed number", "lost hedge", "lost word", "swapped word", "lost clause")
+
 
 def probes(rows: Sequence[Example], good: Sequence[str]) -> dict[str, list[str | None]]:
     """For each kind of fault, a version of each good rewrite, or None where it has none."""

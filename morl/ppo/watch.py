@@ -19,7 +19,7 @@ from rewards.metrics.meaning_changed import BY_DESIGN
 from rewards.sentences import words
 
 # How far a mean may go past both the starting policy's and the references'.
-LONGER, SHORTER, REPEATS, COPIES, UNFINISHED, SAMENESS, MEANING = 1.2, 0.75, 0.03, 0.25, 0.1, 0.25, 0.1
+LONGER, SHORTER, REPEATS, COPIES, UNFINISHED, SAMENESS, MEANING = 1.2, 0.75, 0.03, 0.25, 0.1, 0.25, 0.05
 # How far a held-out metric may worsen, in standard deviations over rows.
 WORSE = 0.25
 # No reward excuses keeping less than this share of the starting BLEU.

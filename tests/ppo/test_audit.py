@@ -63,6 +63,15 @@ def test_a_reward_that_pays_for_dropping_the_final_stop_fails():
     assert "no final stop" in found.complaint()
 
 
+def test_a_limit_on_similarity_lets_a_reversal_through_and_a_gate_on_faithfulness_does_not(tiny):
+    reward = {"match": {"metric": "chrf", "against": "references"}}
+    reward["meaning"] = {"metric": "similarity", "model": tiny("encoder"), "at_least": 0.8}
+    assert "The limit on meaning lets changes of meaning through" in morl.audit(reward, PAIRS).complaint()
+    reward["gate"] = {"metric": "faithfulness", "model": tiny("entailment"), "at_least": 0.5, "gate": True}
+    rows = [{"source": row["target"].replace("was", "were"), "target": row["target"]} for row in PAIRS]
+    assert {one.probe: one.verdict for one in morl.audit(reward, rows).findings}["negated"] == "loses"
+
+
 def test_a_limit_that_the_references_break_is_named():
     reward = {"match": {"metric": "chrf", "against": "references"}, "near": {"metric": "chrf", "at_least": 90}}
     assert "references themselves break the limit on near, at least 90" in repr(morl.audit(reward, PAIRS))
