@@ -29,7 +29,7 @@ from rewards.metric import Pair
 from rewards.metrics.faithfulness import Weights, changed_sentences, entailment, entailment_index
 from rewards.metrics.style import class_names
 from rewards.neural.batching import pad
-from rewards.neural.linear import to_mixed_precision
+from rewards.neural.linear import patch_layers
 from rewards.words import is_foreign
 
 REFUSED = 0.05  # The share of held-out references to put under 0.5.
@@ -95,7 +95,7 @@ def task(
 
     with opened(scorer.model) as checkpoint:
         entailed, tokenizer = _entailed(checkpoint), checkpoint.tokenizer
-        model = _trainable(to_mixed_precision(checkpoint.load("ForSequenceClassification")), scorer)
+        model = _trainable(patch_layers(checkpoint.load("ForSequenceClassification")), scorer)
     window = checkpoint.window(model)
     shares = torch.tensor([share for _, share in weights.directions("", "")], dtype=torch.float32)
 
