@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rewards.edits import Edit, align, apply, is_respelling, tokens
-from rewards.errors import RewardError
+from rewards.errors import RewardError, Unreadable
 from rewards.metric import Metric, Pair
 from rewards.passages import passages
+
+MARGIN = 0.9  # How far from the limit to the best score a mended sentence must get: 0.95, for a limit of 0.5.
 
 
 class Checked(NamedTuple):
@@ -38,8 +40,8 @@ class _Passage:
 def keep_faithful(metric: Metric, limit: float, sources: Sequence[str], rewrites: Sequence[str]) -> list[Checked]:
     """Undo edits until each rewrite scores at least `limit` against its source, or is its source again.
 
-    Only sentences that fail are examined. Each loses the edit whose undoing helps most, until it passes.
-    An edit is judged among the others, so one that only works with another is not undone for failing alone.
+    Only sentences that fail are examined. Each loses the edit whose undoing helps most, until it passes by a
+    margin. An edit is judged among the others, so one that only works with another is not undone for failing alone.
     """
     if len(sources) != len(rewrites):
         raise RewardError(f"there are {len(sources)} sources and {len(rewrites)} rewrites")
@@ -53,12 +55,23 @@ def keep_faithful(metric: Metric, limit: float, sources: Sequence[str], rewrites
         values[rows] = metric(sources=[pairs[row][0] for row in rows], completions=[pairs[row][1] for row in rows])
         return values
 
+    def scores_of_parts(pairs: list[Pair]) -> np.ndarray:
+        """The metric could read the texts, so what it refuses now is a quotation in another language, which fails."""
+        try:
+            return scores(pairs)
+        except Unreadable:
+            return np.concatenate([scores_of_parts([pair]) for pair in pairs]) if pairs[1:] else np.array([-np.inf])
+
+    # A sentence with one bad edit often has another, so what is left of it must pass with room to spare.
+    goal = limit + MARGIN * (metric.bounds[1] - limit) if metric.bounds else limit
+    plain = scores(list(zip(sources, rewrites, strict=True)))
     rows = [_split(source, rewrite) for source, rewrite in zip(sources, rewrites, strict=True)]
-    failing = [passage for row in rows for passage in row]
+    failing = [passage for row, value in zip(rows, plain, strict=True) if value < limit for passage in row]
+    bar = limit
     while failing:
-        values = scores([(passage.source, passage.text()) for passage in failing])
-        failing = [passage for passage, value in zip(failing, values, strict=True) if value < limit]
-        trials = iter(scores([(p.source, p.text(without=i)) for p in failing for i in range(len(p.kept))]))
+        values = scores_of_parts([(passage.source, passage.text()) for passage in failing])
+        failing, bar = [passage for passage, value in zip(failing, values, strict=True) if value < bar], goal
+        trials = iter(scores_of_parts([(p.source, p.text(without=i)) for p in failing for i in range(len(p.kept))]))
         for passage in failing:
             tried = np.array([next(trials) for _ in passage.kept])
             # Undoing several at a time bounds the cost of a sentence that was written anew.
@@ -67,7 +80,9 @@ def keep_faithful(metric: Metric, limit: float, sources: Sequence[str], rewrites
 
     checked = [_joined(row) for row in rows]
     # The whole may align differently from its parts, and another metric may not go by its worst sentence.
-    values = scores([(source, row.text) for source, row in zip(sources, checked, strict=True)])
+    values = scores_of_parts(
+        [(old, row.text if value < limit else old) for old, row, value in zip(sources, checked, plain, strict=True)]
+    )
     return [
         row if value >= limit else Checked(source, [], sorted(row.kept + row.undone))
         for source, row, value in zip(sources, checked, values, strict=True)

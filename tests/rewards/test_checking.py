@@ -47,12 +47,27 @@ def test_only_failing_sentences_are_examined_and_rows_share_calls():
     seen = []
     source, rewrite = "He go to a big old shop. It is open.", "He goes to a big old store. It is not open."
     keep_faithful(judge(no_negation, seen), 0.5, [source] * 20, [rewrite] * 20)
-    assert len(seen) == 2
-    assert {new for call in seen for _, new in call} == {
+    assert len(seen) == 3
+    assert {new for call in seen[1:] for _, new in call} == {
         "He goes to a big old store.",
         " It is not open.",
         "He goes to a big old store. It is open.",
     }
+
+
+def test_a_sentence_that_failed_must_then_pass_by_a_margin():
+    metric = judge(lambda old, new: 1 - 0.6 * ("not" in new) - 0.3 * ("huge" in new))
+    source, doubtful = "It is in a big old shop that sell food.", "It is in a huge old shop that sells food."
+    checked = keep_faithful(metric, 0.5, [source] * 2, [doubtful, doubtful.replace("is", "is not")])
+    assert [row.text for row in checked] == [doubtful, source.replace("sell", "sells")]
+
+
+def test_a_quotation_in_another_language_is_left_as_it_was(variant):
+    metric = rewards.load("faithfulness", model=variant("nli"))
+    source = "It is the data that we have, and it is in the model. Das ist nicht gut und zu klein."
+    assert keep_faithful(metric, 0.5, [source], [source.replace("klein", "winzig")])[0].text == source
+    with pytest.raises(rewards.Unreadable):
+        keep_faithful(metric, 0.5, ["Das ist nicht gut."], ["Das ist schlecht."])
 
 
 def test_a_whole_that_fails_goes_back_to_its_source():
