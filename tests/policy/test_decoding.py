@@ -144,7 +144,7 @@ def test_that_test_fails_if_choices_after_a_wrong_guess_are_kept(tiny, monkeypat
     accept = decoding._Row.accept
 
     def accept_all(row, choices, stops):
-        row.draft = tuple(token for token, _, _ in choices[:-1])
+        row.draft = tuple(token for token, *_ in choices[:-1])
         return accept(row, choices, stops)
 
     monkeypatch.setattr(decoding, "best_draft_length", lambda *_: 3)
