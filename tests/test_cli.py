@@ -237,7 +237,7 @@ def test_a_refusal_comes_before_torch_and_before_any_launch():
 def test_reading_and_rewriting_show_progress(morl, tmp_path, shouter, monkeypatch):
     monkeypatch.setattr("rewards.progress.DELAY", 0)
     (tmp_path / "in.txt").write_text("We test.\n")
-    assert "rewriting" in morl("rewrite", "--policy", shouter, "--input", "in.txt")[2]
+    assert "Rewriting" in morl("rewrite", "--policy", shouter, "--input", "in.txt")[2]
     assert "reading" in morl("rewrite", "--policy", shouter, "--input", "in.txt", "--like", "in.txt")[2]
 
 

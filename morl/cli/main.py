@@ -186,7 +186,7 @@ def main() -> NoReturn:
         if isinstance(error, OSError):
             _fail(first_line(error))
         raise
-    sys.exit(0)
+    _exit(0)
 
 
 def _configure() -> None:
@@ -205,7 +205,13 @@ def _configure() -> None:
 
 def _fail(message: str, status: int = 1) -> NoReturn:
     print(f"morl: {message}", file=sys.stderr, flush=True)
-    if "WORLD_SIZE" in os.environ:
-        # An orderly exit can wait for peers that are themselves waiting for this process.
+    _exit(status)
+
+
+def _exit(status: int) -> NoReturn:
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        # An orderly exit can wait for peers that are waiting for this process, or abort in gloo's threads.
+        sys.stdout.flush()
+        sys.stderr.flush()
         os._exit(status)
     sys.exit(status)

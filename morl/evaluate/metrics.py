@@ -89,7 +89,7 @@ class Metrics:
 
     def drop(self, name: str, reason: str) -> None:
         del self.terms[name]
-        self.omissions.append(f"The metric {name} is left out: {reason.rstrip('.')}.")
+        self.omissions.append(f"The metric {name} is left out: {reason.removeprefix(f'{name}: ').rstrip('.')}.")
 
     def check_models(self) -> None:
         """Find a missing model before any policy has spent time on its outputs."""

@@ -38,7 +38,13 @@ class Data(Section):
         if not isinstance(given, dict) or not given.get("all"):
             return given
         whole = given["all"] if isinstance(given["all"], dict) else {"path": given["all"]}
-        parts = {name: whole | {"part": name} for name in ("train", "dev", "test") if name not in given}
+        # A part that names no data of its own, as `train: {limit: 100}` does not, adds its settings to the split's.
+        stated = {name: given.get(name, {}) for name in ("train", "dev", "test")}
+        parts = {
+            name: whole | {"part": name} | more
+            for name, more in stated.items()
+            if isinstance(more, dict) and not more.keys() & {"path", "dataset", "source"}
+        }
         return given | parts | {"all": None}
 
 

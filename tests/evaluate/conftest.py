@@ -51,7 +51,7 @@ class Bench:
             {
                 "output_dir": self.folder / "run",
                 "data": {"test": str(self.folder / "test.jsonl")},
-                "evaluate": {"metrics": TEXT_METRICS, "resamples": 200} | settings,
+                "evaluate": {"metrics": TEXT_METRICS, "resamples": 200, "meaning_judge": "none"} | settings,
                 **(sections or {}),
             }
         )

@@ -201,7 +201,7 @@ def test_losses_are_stated_in_words(bench, everywhere):
 
 def test_a_gap_within_the_spread_of_seeds_is_not_passed_off_as_settled(bench):
     seeds = [[f"{text} so" for text in bench.column("target")], [text[:-9] for text in bench.column("source")]]
-    results = evaluate({"a": seeds}, bench.rows, metrics=BLEU, resamples=200)
+    results = evaluate({"a": seeds}, bench.rows, metrics=BLEU, resamples=200, meaning_judge="none")
     assert results["a"]["bleu"].verdict
     assert results.warnings == ["On bleu, the gap between a and input is smaller than the spread over seeds."]
 

@@ -30,6 +30,7 @@ NEEDS_A_SHELL = re.compile(r"[|<]|--processes|^(torchrun|accelerate|deepspeed) "
 def commands(page):
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
     found = (part.strip() for line in lines for part in line.split("#")[0].split("&&"))
+    found = (command.replace(".venv/bin/", "") for command in found)
     return [command for command in found if command and not command.startswith(tuple(ELSEWHERE))]
 
 

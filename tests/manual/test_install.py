@@ -1,6 +1,7 @@
 """MORL as a user installs it, away from the checkout."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -14,11 +15,9 @@ import pytest
 
 from tests.manual.reader import ROOT, SHORT, blocks, stand_in
 
-QUICK_SCORERS = ["scorers.meaning.data.limit=8"]
-
 
 def run(*words, cwd):
-    done = subprocess.run(list(map(str, words)), cwd=cwd, capture_output=True, text=True, timeout=400)
+    done = subprocess.run(list(map(str, words)), cwd=cwd, env=os.environ | {"PYTHONPATH": ""}, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -48,7 +47,7 @@ def test_it_installs_and_runs_the_first_examples(tiny, tmp_path, form):
     assert str(home) in run(home / "bin/python", "-c", "import morl; print(morl.__file__)", cwd=work)
     assert not (lent.parent / "configs").exists()
     if form == "git":
-        run(home / "bin/morl", "run", "quickstart", *SHORT, "data.prompts.limit=8", *QUICK_SCORERS, cwd=work)
+        run(home / "bin/morl", "run", "quickstart", *SHORT, "data.prompts.limit=8", cwd=work)
         results = json.loads((work / "runs/quickstart/evaluation/results.json").read_text())
         assert list(results["systems"]) == ["input", "sft", "ppo", "ppo_checked", "reference"]
         return

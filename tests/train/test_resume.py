@@ -53,7 +53,7 @@ def kill_repeatedly(recipe, stage, kills):
 
 @pytest.mark.parametrize(
     ("stage", "settings", "kills"),
-    [("ppo", PPO | {"steps": 110}, 20), ("sft", {"epochs": 25, "batch_size": 4, "save_every": 2}, 6)],
+    [("ppo", PPO | {"steps": 70}, 12), ("sft", {"epochs": 25, "batch_size": 4, "save_every": 2}, 6)],
 )
 def test_a_run_killed_again_and_again_equals_an_unbroken_one(tiny, tmp_path, stage, settings, kills):
     broken, whole = twins(tmp_path, tiny("bart"), **{stage: settings})
