@@ -100,8 +100,10 @@ def task(
     shares = torch.tensor([share for _, share in weights.directions("", "")], dtype=torch.float32)
 
     def items(made: list[LabelledPair]) -> list[Item]:
+        if not made:
+            return []
         # Labels made without looking are often wrong, so each only moves the start's own opinion halfway.
-        before = entailment(frozen(scorer.model), entailed, weights, [pair[:2] for pair in made]) if made else []
+        before = entailment(frozen(scorer.model), entailed, weights, [pair[:2] for pair in made])
         found = []
         for (source, rewrite, kept), start in zip(made, before, strict=True):
             inputs = [_encode(checkpoint, *pair) for pair, _ in weights.directions(source, rewrite)]

@@ -117,6 +117,15 @@ def test_a_task_that_drops_detail_is_not_held_to_it(entailment, tmp_path):
     assert (scores(metric, pairs(50, more=LONGER)) > 0.5).mean() > 0.8
 
 
+def test_a_recipe_trains_the_scorer_that_its_gate_names(entailment, tiny, tmp_path):
+    rows = jobs.write_rows(tmp_path / "pairs.jsonl", pairs(3))
+    scorer = {"kind": "faithfulness", "model": entailment, "data": rows, "examples": 8, "masked_model": None}
+    gate = {"metric": "faithfulness", "model": str(tmp_path / "run/scorers/meaning"), "at_least": 0.5, "gate": True}
+    sections = {"scorers": {"meaning": scorer}, "ppo": {"steps": 1, "audit": False}, "terms": {"meaning": gate}}
+    stages.run(jobs.recipe(tmp_path, tiny("bart"), reward="brevity", **sections))
+    assert weights_of(tmp_path / "run/ppo/meaning-1") == weights_of(tmp_path / "run/scorers/meaning")
+
+
 def test_with_nothing_held_out_the_bias_comes_with_a_warning(entailment, caplog):
     scorer = morl.train_scorer("faithfulness", entailment, pairs(3), examples=8, masked_model=None)
     assert "bias is set on training rows" in caplog.text
