@@ -15,10 +15,6 @@ scorers:
   formal_lm:
     {kind: language_model, model: distilbert/distilgpt2, data: data/smith/style.jsonl, label: formal,
      epochs: 1, batch_size: 32, learning_rate: 2e-4, freeze_embeddings: true}
-  # How likely a draft is, given a rewrite of it.
-  channel:
-    {kind: channel, model: facebook/bart-base, data: data/smith/train.jsonl,
-     epochs: 2, learning_rate: 1e-4, freeze_embeddings: true}
   # The judge is another model, trained on other rows, and is never a reward.
   judge:
     {kind: classifier, model: FacebookAI/roberta-base, data: data/smith/style_judge.jsonl,
@@ -28,10 +24,9 @@ sft: {epochs: 3, batch_size: 16, learning_rate: 5e-5, freeze_embeddings: true}
 reward_units: spread
 reward:
   style: {metric: classifier, model: "${output_dir}/scorers/formality", label: formal, output: probability, weight: 0.5}
-  fluency: {metric: log_likelihood, model: "${output_dir}/scorers/formal_lm", per: source}
-  # Fluency pays for dropping a rare word, and the channel charges about as much. It forgives mending a fault.
-  content: {metric: bartscore, model: "${output_dir}/scorers/channel", direction: backward, at_least: sft - 0.1}
-  meaning: {metric: similarity, at_least: sft - 0.02}
+  fluency: {metric: log_likelihood, model: "${output_dir}/scorers/formal_lm", per: gain}
+  # A rough draft leaves its meaning open, so a heavier weight here would teach the policy to copy.
+  meaning: {metric: faithfulness, at_least: 0.5, gate: true, weight: 0.3}
   length: {metric: length_ratio, at_least: 0.95, at_most: 1.1}
   repetition: {metric: repetition, at_most: 0.015}
 ppo: {steps: 100, held_out: [judge]}

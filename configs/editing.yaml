@@ -14,6 +14,7 @@ reward_units: spread
 reward:
   sari: {metric: sari}
   gleu: {metric: gleu}
+  meaning: {metric: faithfulness, at_least: 0.5, gate: true, weight: 0.3}
   facts: {metric: preservation, at_least: 1}
   repetition: {metric: repetition, at_most: 0.01}
 ppo: {steps: 20}

@@ -13,12 +13,13 @@ scorers:
   difficulty:
     {kind: ranker, model: sentence-transformers/all-MiniLM-L6-v2, data: data/onestop/train.jsonl,
      epochs: 1, batch_size: 8, learning_rate: 1e-4, freeze_embeddings: true}
+  # It learns from the pairs that a simplification may leave details out.
+  meaning: {kind: faithfulness, data: data/onestop/pairs.train.jsonl}
 sft: {epochs: 1, batch_size: 8, learning_rate: 1e-4, freeze_embeddings: true}
 reward_units: spread
 reward:
   difficulty: {metric: ranker, model: "${output_dir}/scorers/difficulty", weight: -1}
-  # People's simplifications have a similarity of about 0.87, and repeat a name where the source had a clause.
-  meaning: {metric: similarity, at_least: 0.93}
+  meaning: {metric: faithfulness, model: "${output_dir}/scorers/meaning", at_least: 0.8, gate: true, weight: 0.3}
   length: {metric: length_ratio, at_least: 0.85, at_most: 1.1}
   repetition: {metric: repetition, at_most: 0.02}
 ppo: {steps: 30, batch_size: 16, learning_rate: 2e-5, held_out: [grade]}
