@@ -221,10 +221,11 @@ def _faults(model: Any, report: dict[str, Any], new_head: bool) -> Iterator[str]
         return re.sub(r"\.\d+\.", ".N.", key.removeprefix(prefix)).removesuffix(".weight").removesuffix(".bias")
 
     unused = sorted(report["unexpected_keys"])
-    for key in filter(is_needed, sorted(report["missing_keys"])):
+    missing = sorted(filter(is_needed, report["missing_keys"]))
+    for key in missing:
         if wrapped := [other for other in unused if other.endswith(f".{key}")]:
             yield f"has weights under a wrapper's names, such as {wrapped[0]} for {key}. Save the unwrapped model"
-        yield f"was not trained as an {{kind}}: it lacks {key}"
+    yield from (f"was not trained as an {{kind}}: it lacks {key}" for key in missing)
     for key, saved, expected in sorted(report["mismatched_keys"]):
         if is_needed(key):
             yield f"does not match its config: {key} has shape {list(saved)}, not {list(expected)}"

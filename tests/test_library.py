@@ -99,6 +99,8 @@ def test_sft_exports_the_epoch_that_is_best_on_dev(tiny):
     losses = [row["dev/loss"] for row in policy.log]
     assert policy.codec.provenance.outcome["exported_step"] == losses.index(min(losses)) + 1 < 40
     again = morl.sft(policy, train, dev, epochs=1, hardware={"precision": "fp32"})
+    (chart,) = policy.log.plot().axes
+    assert [len(line.get_xdata()) for line in chart.lines] == [40, 41]
     assert again.log[0]["start/loss"] == pytest.approx(min(losses))
 
 

@@ -22,6 +22,8 @@ Seed = Sequence[int]
 MAX_POSITIONS = 2048
 # With `top_k`, a token this many nats under the likeliest is implausible, and is left off the shortlist too.
 IMPLAUSIBLE = 8.0
+# The same, after a token that is not in the source. An edit of several tokens would seldom be finished well otherwise.
+IMPLAUSIBLE_IN_AN_EDIT = 1.0
 
 Choice = tuple[int, float, float, Tokens]
 """A token, its log-probability, the value, and with `top_k` the shortlist that it was drawn from."""
@@ -43,6 +45,7 @@ class _Row:
     def __init__(self, request: Request, seed: Seed | None) -> None:
         self.completion = Completion()
         self.drafter = Drafter(request.draft)
+        self.source = set(request.draft)
         self.left, self.closes = request.limit, request.closes
         self.draft: Tokens = ()
         # In (0, 1], so that a token of no probability is never drawn.
@@ -51,6 +54,11 @@ class _Row:
     def next_draws(self) -> list[float]:
         done = len(self.completion.tokens)
         return self.draws[done : done + len(self.draft) + 1]
+
+    def next_margins(self) -> list[float]:
+        """Only the first position can follow a new token, since a draft is copied from the source."""
+        in_edit = not self.source.issuperset(self.completion.tokens[-1:])
+        return [IMPLAUSIBLE_IN_AN_EDIT if in_edit else IMPLAUSIBLE, *[IMPLAUSIBLE] * len(self.draft)]
 
     def accept(self, choices: list[Choice], stops: set[int]) -> int:
         """Accept choices for as long as the draft before them was right. Returns how many were accepted."""
@@ -69,17 +77,19 @@ class _Row:
         return kept
 
 
-def _choose(output: Output, temperature: float, top_k: int | None, draws: list[float]) -> list[Choice]:
+def _choose(output: Output, temperature: float, top_k: int | None, rows: Sequence[_Row]) -> list[Choice]:
     """A choice at each position: by inverse CDF, or greedily without draws."""
     logits, shortlists = output.logits, [Tokens()] * len(output.logits)
+    draws = [draw for row in rows for draw in row.next_draws()]
     if not draws:
         logprobs, tokens = (column.tolist() for column in logits.log_softmax(-1).max(-1))
     elif top_k:
         logits, options = logits.topk(min(top_k, logits.shape[1]))
-        plausible = logits >= logits[:, :1] - IMPLAUSIBLE
+        margins = logits.new_tensor([margin for row in rows for margin in row.next_margins()])
+        plausible = logits >= logits[:, :1] - margins[:, None]
         places, logprobs = _sample(logits.masked_fill(~plausible, -torch.inf) / temperature, draws)
-        rows = zip(options.tolist(), places, plausible.sum(1).tolist(), strict=True)
-        shortlists = [(row[place], *row[:place], *row[place + 1 : count]) for row, place, count in rows]
+        drawn = zip(options.tolist(), places, plausible.sum(1).tolist(), strict=True)
+        shortlists = [(best[place], *best[:place], *best[place + 1 : count]) for best, place, count in drawn]
         tokens = [shortlist[0] for shortlist in shortlists]
     else:
         tokens, logprobs = _sample(logits / temperature, draws)
@@ -112,7 +122,7 @@ def decode(
     cache = prefill(network, requests)
     output, drafted = cache.prefill_output, False
     while True:
-        choices = iter(_choose(output, temperature, top_k, [draw for row in rows for draw in row.next_draws()]))
+        choices = iter(_choose(output, temperature, top_k, rows))
         kept = [row.accept([next(choices) for _ in range(len(row.draft) + 1)], stops) for row in rows]
         if drafted:
             cache.discard_rejected(kept)

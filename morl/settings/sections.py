@@ -44,7 +44,7 @@ class Decoding(Section):
     temperature: PositiveFloat = 1.0
     """For `sample`."""
     top_k: Width | None = None
-    """For `sample`: choose among only this many of the likeliest tokens, and none over 8 nats under the best."""
+    """For `sample`: choose among only this many of the likeliest tokens, and only plausible ones. See ppo.md."""
     seed: NonNegativeInt = 0
     """For `sample`."""
     max_new_tokens: Tokens | None = None

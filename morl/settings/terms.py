@@ -45,10 +45,6 @@ class TermSpec(MetricSpec):
         return 1.0 if self.weight is None else self.weight
 
     @property
-    def is_limit(self) -> bool:
-        return self.at_least is not None or self.at_most is not None
-
-    @property
     def anchors(self) -> set[str]:
         """What its limits are relative to."""
         return limits.anchors(self.at_least, self.at_most)

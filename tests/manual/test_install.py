@@ -17,7 +17,9 @@ from tests.manual.reader import ROOT, SHORT, blocks, stand_in
 
 
 def run(*words, cwd):
-    done = subprocess.run(list(map(str, words)), cwd=cwd, env=os.environ | {"PYTHONPATH": ""}, capture_output=True, text=True, timeout=400)
+    done = subprocess.run(
+        list(map(str, words)), cwd=cwd, env=os.environ | {"PYTHONPATH": ""}, capture_output=True, text=True, timeout=400
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 

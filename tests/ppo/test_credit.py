@@ -32,10 +32,20 @@ def test_the_trained_distribution_is_the_shortlist_that_was_sampled(tiny, family
         for draft in (True, False)
     )
     assert [one.pair for one in drafted] == [one.pair for one in plain]
-    assert all(len(options) == 3 for one in drafted for options in one.pair.shortlists)
+    assert {len(options) for one in drafted for options in one.pair.shortlists} <= {1, 2, 3}
     sampled = torch.tensor([logprob for one in drafted for logprob in one.completion.logprobs])
     torch.testing.assert_close(policy.network([one.pair for one in drafted], 3.0)[0].detach().cpu(), sampled)
-    assert sampled.mean() == pytest.approx(-1.0986, abs=0.1)
+    assert sampled[0] == pytest.approx(-1.0986, abs=0.2)
+
+
+def test_an_edit_is_begun_boldly_and_finished_with_care(copier):
+    policy, rows = morl.Policy.load(copier), [Example(text) for text in jobs.sentences(64)]
+    decoding, seeds = Decoding(temperature=3.0, top_k=3), [(number,) for number in range(64)]
+    sizes = {False: [], True: []}
+    for one in roll_out(policy, Reward({"a": goodness}), rows, decoding, seeds):
+        for before, options in zip(one.pair.completion, one.pair.shortlists[1:], strict=False):
+            sizes[before in policy.codec.completion(one.source)].append(len(options))
+    assert fmean(sizes[False]) < 2 < fmean(sizes[True])
 
 
 @pytest.mark.parametrize("family", ["bart", "opt"])
