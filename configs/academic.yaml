@@ -26,7 +26,7 @@ reward:
   style: {metric: classifier, model: "${output_dir}/scorers/formality", label: formal, output: probability, weight: 0.5}
   fluency: {metric: log_likelihood, model: "${output_dir}/scorers/formal_lm", per: gain}
   # A rough draft leaves its meaning open, so a heavier weight here would teach the policy to copy.
-  meaning: {metric: faithfulness, at_least: 0.5, gate: true, weight: 0.3}
+  meaning: {metric: faithfulness, at_least: 0.8, gate: true, weight: 0.3}
   length: {metric: length_ratio, at_least: 0.95, at_most: 1.1}
   repetition: {metric: repetition, at_most: 0.015}
 ppo: {steps: 100, held_out: [judge]}

@@ -20,7 +20,7 @@ sft:
 reward:
   # Editors change little here, so fluency within limits alone teaches the policy to copy. SARI pays for their edits.
   sari: {metric: sari, weight: 0.1}
-  fluency: {metric: log_likelihood, model: distilbert/distilgpt2, per: gain, weight: 0.02}
+  fluency: {metric: log_likelihood, model: distilbert/distilgpt2, per: shorter, weight: 2}
   meaning: {metric: faithfulness, at_least: 0.5, gate: true}
   facts: {metric: preservation, at_least: 1, weight: 1}
   length: {metric: length_ratio, at_least: 0.95, at_most: 1.05, weight: 3}

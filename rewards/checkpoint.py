@@ -23,7 +23,7 @@ class Checkpoint:
 
     name: str
     device: str | None = None
-    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
+    dtype: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
     trust_remote_code: bool = False
 
     def __post_init__(self) -> None:
@@ -98,10 +98,10 @@ class Checkpoint:
 
             from rewards.neural.linear import patch_layers, to_mixed_precision
 
-            if self.dtype == "float32" or not head.endswith("LM"):
+            if self._dtype == "float32" or not head.endswith("LM"):
                 return self.load(head).to(device)
             model = patch_layers(self.load(head, dtype="auto").requires_grad_(False))
-            return to_mixed_precision(model, getattr(torch, self.dtype)).to(device)
+            return to_mixed_precision(model, getattr(torch, self._dtype)).to(device)
 
         return self._shared(head, load)
 
@@ -109,7 +109,7 @@ class Checkpoint:
         """A copy of that model on the CPU. All its weights come from the files, unless `new_head` allows one."""
         import transformers
 
-        return self._load(getattr(transformers, f"AutoModel{head}"), new_head, **{"dtype": self.dtype} | settings)
+        return self._load(getattr(transformers, f"AutoModel{head}"), new_head, **{"dtype": self._dtype} | settings)
 
     def check(self, head: str, new_head: bool = False) -> None:
         """Raise what `load` would. Weights are only memory-mapped, and any not yet downloaded are left to `load`."""
@@ -137,7 +137,7 @@ class Checkpoint:
             from sentence_transformers import SentenceTransformer
 
             with self._explained():
-                options = {"trust_remote_code": self.trust_remote_code, "model_kwargs": {"dtype": self.dtype}}
+                options = {"trust_remote_code": self.trust_remote_code, "model_kwargs": {"dtype": self._dtype}}
                 model = SentenceTransformer(self._location, device=device, **options)
             # It does not tell what was wrong with the weights.
             self._load(type(model.transformers_model), dtype="auto")
@@ -148,6 +148,13 @@ class Checkpoint:
     def window(self, model: Any) -> int:
         """The most tokens that `model` can read at once."""
         return window_of(model.config, self.tokenizer, model)
+
+    @property
+    def _dtype(self) -> str:
+        """`auto` is bfloat16 where the device has it."""
+        if self.dtype != "auto":
+            return self.dtype
+        return "bfloat16" if has_bf16(self.device) else "float32"
 
     @property
     def _location(self) -> str:
@@ -180,7 +187,7 @@ class Checkpoint:
             device = self.device or ("cuda" if torch.cuda.is_available() else "cpu")
             if device == "cuda":
                 device = f"cuda:{torch.cuda.current_device()}"
-            key = (self._identity(), kind, device, self.dtype, self.trust_remote_code)
+            key = (self._identity(), kind, device, self._dtype, self.trust_remote_code)
             model = _LOADED.get(key)
             if model is None:
                 with _apart_from_training():
@@ -195,6 +202,16 @@ class Checkpoint:
             return self.name
         files = [file for file in folder.iterdir() if file.is_file()]
         return folder.resolve(), max((file.stat().st_mtime_ns for file in files), default=0)
+
+
+def has_bf16(device: str | None = None) -> bool:
+    """Whether bf16 is fast on a device: by default a GPU if there is one, else the CPU."""
+    import torch
+
+    kind = device.partition(":")[0] if device else "cuda" if torch.cuda.is_available() else "cpu"
+    if kind == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return kind == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def window_of(config: Any, tokenizer: Any, model: Any = None, unstated: int = 512) -> int:

@@ -75,7 +75,8 @@ class Audit:
         if slipped:
             sentences.append(
                 f"The limit on {slipped[0].cause} lets changes of meaning through, and the reward pays more for them "
-                f"than for a copy: {', '.join(one.probe for one in slipped)}. Add a gate on faithfulness."
+                f"than for a copy: {', '.join(one.probe for one in slipped)}. "
+                "Use a gate on faithfulness, or a stricter one."
             )
         return " ".join(sentences) or None
 
@@ -145,6 +146,9 @@ def _findings(
 
     theirs, findings = score(rows, good).contributions, []
     copies = np.array(score(rows, [row.source for row in rows]).total)
+    # Where good rewrites are much shorter than their sources, as in simplifying, the task allows losses.
+    shortens = sum(map(len, good)) < 0.9 * sum(len(row.source) for row in rows)
+    unwanted = [probe for probe in CHANGE_THE_MEANING if not (shortens and probe.startswith("lost"))]
     guards = {name: term for name, term in constraints.reward.terms.items() if _guards_meaning(term)}
     for probe, versions in probes(rows, good).items():
         texts = {row: text for row, text in enumerate(versions) if text is not None}
@@ -165,7 +169,7 @@ def _findings(
             verdict, cause = "held", broken[0] if broken else "ppo.cutoff_penalty"
         elif verdict == "beats" and not clearly_positive(eased):
             verdict = "held"
-        if guards and probe in CHANGE_THE_MEANING and verdict != "beats":
+        if guards and probe in unwanted and verdict != "beats":
             caught = np.any([term.breaks(np.array(scores.values[name])) for name, term in guards.items()], axis=0)
             if clearly_positive((~caught & (scores.total > copies[list(texts)])) - 0.5):
                 verdict, cause = "slips", next(iter(guards))

@@ -28,6 +28,7 @@ from morl.errors import MorlError
 from morl.settings.sections import Optimisation
 from morl.settings.training import Hardware, Runtime
 from morl.train import processes, zero
+from rewards.checkpoint import has_bf16
 from rewards.neural.batching import by_tokens
 
 T = TypeVar("T")
@@ -53,11 +54,7 @@ def resolve_precision(hardware: Hardware) -> str:
         return hardware.precision
     if (launched := os.environ.get("ACCELERATE_MIXED_PRECISION")) in ("bf16", "fp16"):
         return launched
-    if processes.device().type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return "bf16" if native else "fp32"
+    return "bf16" if has_bf16(processes.device().type) else "fp32"
 
 
 def check(runtime: Runtime) -> None:

@@ -33,14 +33,15 @@ from rewards.neural.linear import patch_layers
 from rewards.words import is_foreign
 
 REFUSED = 0.05  # The share of held-out references to put under 0.5.
+LEAST_CAUGHT = 0.6  # The share of made faults to put under it, even if more references must go with them.
 ENOUGH_HELD_OUT, MOST_HELD_OUT = 120, 300  # Rows, and references, to set the bias on.
 DEV_SHARE = 0.1  # Made examples on which to choose the epoch, for each that is trained on.
 SURE = 7.0  # The log-odds that a made label stands for.
 FILLERS = 15  # The likeliest words, among which a swapped one is drawn.
 HELD_OUT = "held_out.json"
-LENIENT = (
-    "The references themselves seem to change the meaning, so a limit of 0.5, which lets them pass, catches few "
-    "faults. Set a higher limit, or use faithfulness with its default model."
+LOOSE_REFERENCES = (
+    "Many references seem to change the meaning themselves. A limit that passed them all would catch few faults, "
+    "so this scorer refuses some edits such as theirs."
 )
 
 # The trained model sees much of what the word counts do, so they weigh less beside it.
@@ -140,7 +141,7 @@ def task(
         note = f"At 0.5, {passed:.0%} of {len(references):,} {'held-out' if dev else 'training'} references pass"
         # A better epoch replaces what was said of an earlier one.
         remarks.notes[notes:] = [f"{note}, and {caught:.0%} of the faults made in them are caught."]
-        remarks.warnings[warnings:] = [LENIENT] if caught < 1 / 3 else []
+        remarks.warnings[warnings:] = [LOOSE_REFERENCES] if passed < 1 - 3 * REFUSED else []
 
     return model, Task[Item](
         [(trained, scorer.epochs)],
@@ -161,7 +162,7 @@ def _more_held_out(rows: Sequence[Example], dev: Sequence[Example]) -> tuple[lis
 
 
 def _calibrate(folder: Path, references: list[Pair], faulty: list[Pair]) -> tuple[float, float]:
-    """Move a saved scorer's bias to where its references pass. Returns the shares that pass, and of faults caught."""
+    """Move a saved scorer's bias so that references pass and faults fail. Returns the share of each that does."""
     metric = rewards.load("faithfulness", model=str(folder))
     sources, completions = map(list, zip(*references, *faulty, strict=True))
     values = np.clip(metric(sources=sources, completions=completions), 1e-12, 1 - 1e-12)
@@ -170,6 +171,7 @@ def _calibrate(folder: Path, references: list[Pair], faulty: list[Pair]) -> tupl
     movable = np.abs(good) < 27
     # Weibull's is the quantile that new rows fall under as often as it says, however few rows it is taken from.
     limit = float(np.quantile(good[movable], REFUSED, method="weibull")) - 0.01 if movable.any() else 0.0
+    limit = max(limit, float(np.quantile(bad, LEAST_CAUGHT)) + 0.01) if len(bad) else limit
     config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
     config["faithfulness"]["bias"] -= limit
     (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
