@@ -18,6 +18,10 @@ _SOURCE = ("source", "text")
 _REFERENCE = re.compile(r"(?:target|reference)s?|(?:ref|reference|target)[_.]?(\d{1,9})")
 _WRITTEN_LIST = re.compile(r"""\[\s*(["'].*["']\s*)?\]""", re.DOTALL)
 _REMEMBERED_LAYOUTS = 256
+_MAPPING_ADVICE = (
+    " Name yours with `columns: {WANTED: NAME}`."
+    ' In Python, give the data as {"path": FILE, "columns": {"WANTED": NAME}}.'
+)
 
 
 def fold(name: str) -> str:
@@ -225,7 +229,7 @@ def _require(origin: str, wanted: str, names: Sequence[str], mappable: bool = Fa
 
 
 def _missing(origin: str, wanted: str, names: Sequence[str], mappable: bool) -> MorlError:
-    advice = f" Name yours with `columns: {{{wanted}: NAME}}`." if mappable else ""
+    advice = _MAPPING_ADVICE.replace("WANTED", wanted) if mappable else ""
     return MorlError(
         f"{origin}: there is no '{wanted}' column, only {_listed(names) or 'an empty row'}."
         f"{suggest(wanted, list(names))}{advice}"

@@ -90,17 +90,21 @@ def read_ranked(spec: Rows) -> list[Example]:
 
 
 def split(
-    rows: Rows, *, dev: float = 0.1, test: float = 0.1, seed: int = 0
+    rows: Rows, *, dev: float = 0.1, test: float = 0.1, seed: int = 0, columns: dict[str, str] | None = None
 ) -> tuple[list[Example], list[Example], list[Example]]:
     """Disjoint train, dev and test parts. Rows with the same source, ignoring case and spacing, stay together.
 
     A size under 1 is a share of the rows, and a whole number is a count. Each part keeps the order of the rows.
+    `columns` names yours, as in `{"source": "draft", "target": "edited"}`.
     """
     try:
         sizes = Parts(dev=dev, test=test, seed=seed)
     except ValidationError as error:
         raise _in_one_line(error) from None
-    examples = read(rows)
+    spec = as_spec(rows)
+    examples = read(
+        {name: getattr(spec, name) for name in spec.model_fields_set} | {"columns": columns} if columns else spec
+    )
     parts: dict[Part, list[Example]] = {part: [] for part in PARTS}
     for row, part in zip(examples, sizes.assign([row.source for row in examples]), strict=True):
         parts[part].append(row)

@@ -100,8 +100,10 @@ def notes(comparison: Comparison) -> list[str]:
         lines.append("± is the standard deviation over seeds. Intervals and tests cover the test rows, not the seeds.")
     if copied := [column.name for column in comparison.columns if column.against == "sources"]:
         lines.append(f"Measured against the source: {', '.join(copied)}. The {INPUT} row shows what copying scores.")
-    for column in (column for column in comparison.columns if column.name == "meaning_changed"):
-        lines.append(f"{column.name} is a model's estimate of the share of rows, and has misses and false alarms.")
+    if any(column.name == "meaning_changed" for column in comparison.columns):
+        note = "meaning_changed is a model's estimate of the share of rows, and has misses and false alarms."
+        baseline = f" The {REFERENCE} row shows how often it flags edits that you want."
+        lines.append(note + baseline * (REFERENCE in comparison.table.cells))
     lines += _reference_notes(comparison) + comparison.remarks
     return lines + [f"{system.name}: {note}" for system in comparison.systems for note in system.notes]
 

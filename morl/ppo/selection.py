@@ -102,7 +102,10 @@ class Selection:
             remarks.notes.append(f"Exported step {best.step}, the best on dev, with reward {best.reward:.3f}{since}.")
             remarks.notes += filter(None, [passed_over])
             if first is not None and best.reward <= first and not best.limits:
-                remarks.warnings.append("The exported policy's reward on dev is no higher than the starting policy's.")
+                remarks.warnings.append(
+                    "The exported policy's reward on dev is no higher than the starting policy's. "
+                    "Train for more steps, or if the reward hardly varies, make it finer."
+                )
         if best.worse:
             remarks.warnings.append(f"On dev, the exported policy is worse in some ways: {'; '.join(best.worse)}.")
         for name, (mean, met) in best.limits.items():

@@ -54,6 +54,8 @@ def seal(folder: Path, hashes: bool = True) -> None:
     """List all that is in a new folder as MORL's, and put it on the disk."""
     files = [file for file in sorted(folder.rglob("*")) if file.is_file() and file.name != LEDGER]
     for file in files:
+        if file.suffix == ".safetensors":  # Its writer makes it private, whatever the umask.
+            file.chmod(folder.stat().st_mode & 0o666)
         sync(file)
     _write_ledger(folder, {file.relative_to(folder).as_posix(): _entry(file, hashes) for file in files})
 

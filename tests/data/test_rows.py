@@ -101,6 +101,13 @@ def test_a_split_is_seeded_and_keeps_a_source_together(write):
             split(rows, **sizes)
 
 
+def test_a_split_takes_ones_own_column_names(write):
+    rows = [{"Draft": f"a {number}", "Edited": "b"} for number in range(10)]
+    for given in (rows, write("own.jsonl", "\n".join(map(json.dumps, rows)))):
+        (row,) = split(given, columns={"source": "Draft", "target": "Edited"})[2]
+        assert (row.source[0], row.references) == ("a", ("b",))
+
+
 def test_where_filters_by_a_column(write):
     path = write("a.csv", "source,Year,kind\na,2020,x\nb,2021,y\nc,2021,x\n")
     assert [row.source for row in read({"path": path, "where": {"year": 2021, "kind": ["x", "z"]}})] == ["c"]

@@ -69,5 +69,6 @@ def test_saving_replaces_only_an_earlier_policy(tiny, tmp_path):
     (tmp_path / "a/notes.txt").write_text("mine")
     (policy := library.Policy.load(tiny("bart"))).save(tmp_path / "a")
     assert library.Policy.load(tmp_path / "a").codec.seq2seq and (tmp_path / "a/notes.txt").read_text() == "mine"
+    assert len({(tmp_path / "a" / name).stat().st_mode for name in ("model.safetensors", "config.json")}) == 1
     with pytest.raises(library.MorlError, match="holds files that MORL did not write"):
         policy.save(shutil.copytree(tiny("opt"), tmp_path / "theirs"))
