@@ -41,9 +41,14 @@ def test_the_first_recipe(morl, tiny, tmp_path):
     [
         ("academic", "run", SHORT),
         ("doolittle-smith", "ablate --dry-run", []),
+        ("doolittle-sample", "run --dry-run", []),
         ("sentiment", "run", SHORT),
         ("editing", "run", SHORT),
-        ("readable", "run", SHORT),
+        (
+            "readable",
+            "run",
+            [*SHORT, "scorers.meaning.masked_model=FacebookAI/roberta-base", "scorers.meaning.examples=16"],
+        ),
         ("rerank", "run", ["prompt.model=MODEL", "prompt.examples=null"]),
         ("low-resource", "sweep --dry-run", ["sweep.variants.augmented=null"]),
         ("no-pairs", "sweep --dry-run", ["sweep.seeds=2", "prompt.model=MODEL"]),
@@ -59,4 +64,4 @@ def test_the_bundled_recipes(morl, tiny, tmp_path, name, command, more):
             lists = path.parent.name == "onestop" and "pairs" not in path.name
             jobs.write_rows(path, labelled if "style" in path.name else ranked if lists else PAIRS)
     status, out, error = morl(*command.split(), name, *more)
-    assert (status, "test rows" in out or "seed-0" in out) == (0, True), error
+    assert (status, any(sign in out for sign in ("test rows", "seed-0", "output_dir"))) == (0, True), error
