@@ -101,7 +101,7 @@ def notes(comparison: Comparison) -> list[str]:
     if copied := [column.name for column in comparison.columns if column.against == "sources"]:
         lines.append(f"Measured against the source: {', '.join(copied)}. The {INPUT} row shows what copying scores.")
     if any(column.name == "meaning_changed" for column in comparison.columns):
-        note = "meaning_changed is a model's estimate of the share of rows, and has misses and false alarms."
+        note = "meaning_changed is a small model's estimate. It misses many changes, above all in checked rewrites."
         baseline = f" The {REFERENCE} row shows how often it flags edits that you want."
         lines.append(note + baseline * (REFERENCE in comparison.table.cells))
     lines += _reference_notes(comparison) + comparison.remarks
