@@ -83,6 +83,7 @@ def model(family, vocabulary):
     if family == "entailment":
         # It is undecided on every pair, so `faithfulness` goes by the words alone, and a test knows its verdicts.
         config.id2label, config.label2id = {0: "other", 1: "entailment"}, {"other": 0, "entailment": 1}
+        config.faithfulness = {"bias": 4, "critical": 8}
         judge = hf.BertForSequenceClassification(config).requires_grad_(False)
         judge.classifier.weight.zero_()
         return judge

@@ -178,7 +178,8 @@ class Evaluation:
         if asked_for_metrics:
             unused["model_metrics"] = "it adds to the default metrics, and metrics replaces those"
         if not self.test:
-            names = ["baseline", "decoding", "meaning_judge", "plot", "samples", *["by"] * (not settings.ratings)]
+            names = ["baseline", "decoding", "plot", "samples", *["by"] * (not settings.ratings)]
+            names += ["meaning_judge"] * (settings.meaning_judge != "none")
             unused |= dict.fromkeys(names, "there is no test data")
             if self.runs:
                 raise MorlError("evaluate.systems would have no effect: there is no test data")

@@ -23,7 +23,7 @@ def meaning_changed(
     **runtime: Any,
 ) -> Metric:
     """1 if the completion's faithfulness is under 0.5, so that its mean is the share of changed meanings."""
-    kept = faithfulness(model, label, language, **runtime)
+    kept = replace(faithfulness(model, label, language, **runtime), name="faithfulness")
     kept.coverage = Coverage(Checkpoint(model, trust_remote_code=runtime.get("trust_remote_code", False)))
 
     def measure(batch: dict[str, Any]) -> np.ndarray:

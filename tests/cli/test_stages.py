@@ -23,7 +23,7 @@ def test_init_run_score_and_evaluate(morl, tiny, tmp_path):
     small = [
         f"policy.model={tiny('bart')}",
         f"reward.fluency.model={tiny('gpt2')}",
-        f"reward.meaning.model={tiny('encoder')}",
+        f"reward.meaning.model={tiny('entailment')}",
     ]
     for file in (tmp_path / "mine/data").glob("*.jsonl"):
         rows = [json.loads(line) for line in file.read_text().splitlines()[:6]]
@@ -35,13 +35,13 @@ def test_init_run_score_and_evaluate(morl, tiny, tmp_path):
     status, out, err = morl("run", "mine/recipe.yaml", *small)
     assert status == 0, err
     results = json.loads((tmp_path / "mine/runs/first/evaluation/results.json").read_text())
-    assert list(results["systems"]) == ["input", "sft", "ppo", "reference"]
+    assert list(results["systems"]) == ["input", "sft", "ppo", "ppo_checked", "reference"]
     assert all(name in out for name in results["systems"])
     assert "is finished, and is kept" in morl("ppo", "mine/recipe.yaml", *small)[2]
 
     jobs.write_rows(tmp_path / "rows.jsonl", [{"source": "It is big.", "output": "It is really big."}])
     status, out, _ = morl("score", "mine/recipe.yaml", *small, "--input", "rows.jsonl", "--output", "scores.jsonl")
-    assert "-2.0000 (-1.0000)" in out
+    assert "-2.0000 (-10.0000)" in out
     assert json.loads((tmp_path / "scores.jsonl").read_text())["metrics"]["length"] == pytest.approx(4 / 3)
 
 

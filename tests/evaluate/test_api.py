@@ -54,7 +54,9 @@ def test_a_recipe_and_the_same_call_give_the_same_results(bench):
     systems = {"fix": bench.write("fixed.txt", fix(bench.column("source")))}
     from_recipe = bench.run({"seed": 3}, systems=systems, by="field", metrics={"sari": {"metric": "sari"}})
     folder, test = bench.folder / "mine", bench.folder / "test.jsonl"
-    evaluate(systems, test, metrics=["sari"], by="field", resamples=200, seed=3, output_dir=folder)
+    evaluate(
+        systems, test, metrics=["sari"], by="field", resamples=200, seed=3, meaning_judge="none", output_dir=folder
+    )
     assert json.loads((folder / "results.json").read_text()) == from_recipe
 
 

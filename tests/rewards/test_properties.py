@@ -35,7 +35,8 @@ def metric(request, tiny, variant):
         "bertscore": lambda: {"model": variant("roberta")},
         "bartscore": lambda: {"model": tiny("bart"), "direction": "both"},
         "entailment": lambda: {"model": variant("nli")},
-        "faithfulness": lambda: {"model": variant("nli")},
+        "faithfulness": lambda: {"model": variant("nli"), "language": "any"},
+        "meaning_changed": lambda: {"model": variant("nli"), "language": "any"},
         "judge": lambda: {"model": tiny("t5"), "rubric": "{completion}"},
     }
     return rewards.load(request.param, **options.get(request.param, dict)())
@@ -70,7 +71,8 @@ def test_long_text_is_read_to_its_end(metric):
             metric(**batch(["", "good", LONG[1]], TEXTS[:3]))
         return
     assert np.isfinite(metric(**batch([*LONG, "good", LONG[0]], [LONG[1], "good", LONG[0], LONG[0]]))).all()
-    if metric.model and metric.name != "summary_match":  # A random model summarises all texts alike.
+    # A random model summarises all texts alike, and a verdict is too coarse to differ.
+    if metric.model and metric.name != "summary_match" and not metric.binary:
         first, second = metric(**batch([LONG[0] + "we test the data", LONG[0] + "we test bad data"], [LONG[0]] * 2))
         assert first != second
 

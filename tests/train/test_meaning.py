@@ -114,7 +114,10 @@ def test_a_task_that_drops_detail_is_not_held_to_it(entailment, tmp_path):
     folder = tmp_path / "run/scorers/meaning"
     assert weights_of(folder)["backward"] == weights_of(folder)["lost"] == 0
     metric = rewards.load("faithfulness", model=folder)
-    assert (scores(metric, pairs(50, more=LONGER)) > 0.5).mean() > 0.8
+    assert scores(metric, pairs(50, more=LONGER)) == pytest.approx(scores(metric, pairs(50)), abs=0.01)
+    # So little training cannot tell references from faults. It then refuses references, and does not pass faults.
+    assert json.loads((folder / "held_out.json").read_text())["caught"] >= 0.6
+    assert "refuses some edits such as theirs" in (folder / "summary.md").read_text()
 
 
 def test_a_recipe_trains_the_scorer_that_its_gate_names(entailment, tiny, tmp_path):
