@@ -92,7 +92,7 @@ def test_a_comparison_has_the_checked_row_and_a_judge_from_outside_the_reward(
 
 
 def test_a_judge_that_cannot_be_fetched_is_named_and_stops_nothing(reverser):
-    assert "meaning_changed is left out" in " ".join(library.evaluate(reverser, PAIRS).warnings)
+    assert "is not downloaded, and the hub cannot be reached" in " ".join(library.evaluate(reverser, PAIRS).warnings)
     policy = library.ppo(reverser, "chrf", [SOURCE], PAIRS, **STILL)
     assert "does not follow changes of meaning" in " ".join(policy.codec.provenance.warnings)
 

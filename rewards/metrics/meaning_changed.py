@@ -1,5 +1,6 @@
 """Whether a rewrite changed the meaning: the verdict that comparisons report, and that PPO's watch follows."""
 
+import os
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from rewards.checkpoint import Checkpoint
 from rewards.coverage import Coverage
+from rewards.errors import RewardError
 from rewards.metric import Metric
 from rewards.metrics.faithfulness import DEFAULT_MODEL, faithfulness
 
@@ -29,7 +31,28 @@ def meaning_changed(
     def measure(batch: dict[str, Any]) -> np.ndarray:
         return np.array(kept(**batch)) < 0.5
 
-    return replace(kept, measure=measure, higher_is_better=False, binary=True, coverage=None)
+    def verify() -> None:
+        _require_reachable(model)
+        if kept.verify:
+            kept.verify()
+
+    return replace(kept, measure=measure, verify=verify, higher_is_better=False, binary=True, coverage=None)
+
+
+def _require_reachable(model: str) -> None:
+    """This metric is used unasked, so with no network it must not spend half a minute on the hub's retries."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+    if (
+        model not in (DEFAULT_MODEL, SECOND_MODEL)
+        or os.path.isdir(model)
+        or try_to_load_from_cache(model, "config.json")
+    ):
+        return
+    try:
+        get_hf_file_metadata(hf_hub_url(model, "config.json"), timeout=5)
+    except Exception as error:
+        raise RewardError(f"{model} is not downloaded, and the hub cannot be reached") from error
 
 
 def judge_model(choice: str, trained_under_faithfulness: bool) -> str | None:
