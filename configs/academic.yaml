@@ -1,5 +1,5 @@
 # morl run academic
-# bart-base on SMITH's rough drafts, on two CPU cores or one GPU. docs/results.md says where to get the data.
+# bart-base on SMITH's rough drafts, on two CPU cores or one GPU. docs/data.md says where to get the data.
 output_dir: runs/academic
 data:
   train: data/smith/train.jsonl

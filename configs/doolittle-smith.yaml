@@ -1,6 +1,6 @@
 # morl ablate doolittle-smith
 # The reward of "Doolittle: Benchmarks and Corpora for Academic Writing Formalization" and its ablation, sized for two CPU
-# cores: SMITH, bart-base and small scorers. docs/results.md says where to get the data. For rewrites to use, run `academic`.
+# cores: SMITH, bart-base and small scorers. docs/data.md says where to get the data. For rewrites to use, run `academic`.
 output_dir: runs/doolittle-smith
 data:
   train: data/smith/train.jsonl

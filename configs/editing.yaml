@@ -1,5 +1,5 @@
 # morl run editing
-# bart-base on TETRA's lightly edited paragraphs, sized for two CPU cores. docs/results.md says where to get the data.
+# bart-base on TETRA's lightly edited paragraphs, sized for two CPU cores. docs/data.md says where to get the data.
 output_dir: runs/editing
 data:
   train: {path: data/tetra/paragraphs.train.jsonl, limit: 72}

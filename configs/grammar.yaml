@@ -1,5 +1,5 @@
 # morl run grammar
-# A prompted model corrects JFLEG's learner sentences, with no training. docs/results.md says where to get the data.
+# A prompted model corrects JFLEG's learner sentences, with no training. docs/data.md says where to get the data.
 output_dir: runs/grammar
 data:
   dev: {path: data/jfleg/dev.jsonl, detokenize: true}

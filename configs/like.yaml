@@ -1,6 +1,6 @@
 # morl run like
 # bart-base learns to take its style from three examples, and is tested on a style that it has never seen.
-# Then: morl rewrite --policy runs/like/sft --like examples.txt. docs/styles.md says where to get the data.
+# Then: morl rewrite --policy runs/like/sft --like examples.txt. docs/data.md says where to get the data.
 output_dir: runs/like
 styles:
   # Each neutral verse comes in both training styles, so only the examples tell which is wanted.

@@ -1,6 +1,6 @@
 # morl sweep low-resource
 # The ladder of "Leveraging Low-resource Parallel Data for Text Style Transfer" (its Table 1), and then PPO.
-# bart-base on Yelp. docs/results.md says where to get the data, and `synonym` needs WordNet.
+# bart-base on Yelp. docs/data.md says where to get the data, and `synonym` needs WordNet.
 output_dir: runs/low-resource
 data:
   train: data/yelp/train.jsonl

@@ -1,6 +1,6 @@
 # morl run no-pairs
 # From unpaired Yelp reviews to a PPO policy: a prompted model writes pairs, bart-base learns the best of them, and
-# PPO goes on from there. The references of dev and test are never trained on. docs/results.md has the data.
+# PPO goes on from there. The references of dev and test are never trained on. docs/data.md has the data.
 output_dir: runs/no-pairs
 data:
   prompts: data/yelp/unpaired.jsonl

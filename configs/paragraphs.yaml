@@ -1,6 +1,6 @@
 # morl run paragraphs
 # A decoder-only policy on paragraphs, on the paper's Galactica schedule: copy, pairs, then PPO.
-# Sized for two CPU cores. docs/results.md says where to get the data.
+# Sized for two CPU cores. docs/data.md says where to get the data.
 output_dir: runs/paragraphs
 data:
   train: data/paragraphs/train.jsonl

@@ -1,6 +1,6 @@
 # morl run readable
 # A ranker learns reading levels from OneStopEnglish, and PPO makes bart-base write at an easier one.
-# docs/styles.md says where to get the data.
+# docs/data.md says where to get the data.
 output_dir: runs/readable
 data:
   train: {path: data/onestop/pairs.train.jsonl, limit: 200}

@@ -1,7 +1,7 @@
 # morl run rerank       compares the top candidate with the reranked one
 # morl sweep rerank     the study of prompt forms and delimiters
 # "Prompt-and-Rerank" on Yelp, with no training and with models that two CPU cores can run.
-# docs/results.md says where to get the data.
+# docs/data.md says where to get the data.
 output_dir: runs/rerank
 data:
   dev: data/yelp/dev.jsonl

@@ -1,5 +1,5 @@
 # morl run sentiment
-# bart-base on Yelp reviews, in both directions, on two CPU cores or one GPU. docs/results.md says where to get the data.
+# bart-base on Yelp reviews, in both directions, on two CPU cores or one GPU. docs/data.md says where to get the data.
 output_dir: runs/sentiment
 data:
   train: data/yelp/train.jsonl
