@@ -100,3 +100,17 @@ def test_the_supervised_share_teaches_what_the_reward_does_not(tiny, baseline):
     assert policy.rewrite("we test") == "good data"
     with pytest.raises(morl.MorlError, match="sft_coef and its pairs go together"):
         morl.ppo(tiny("bart"), goodness, pairs, sft_coef=1)
+
+
+@pytest.mark.parametrize("layout", [{}, {"deepspeed": {"stage": 2}}], ids=["ddp", "zero-2"])
+def test_two_processes_learn_edits_as_one_does(copier, tmp_path, layout):
+    if layout:
+        pytest.importorskip("deepspeed")
+    ppo = {"group_size": 4, "top_k": 3, "temperature": 3.0, "credit": "edit", "sft_coef": 0.2, "batch_size": 12}
+    sections = {"reward": "brevity", "ppo": ppo | {"learning_rate": 1e-4}}
+    jobs.run_all(jobs.recipe(tmp_path, copier, **sections))
+    shared = jobs.recipe(tmp_path, copier, **sections, **layout, output_dir=tmp_path / "two")
+    assert jobs.statuses(jobs.spawn(jobs.run_all, shared, processes=2), 120) == [0, 0]
+    one, two = (jobs.log(tmp_path / name / "ppo") for name in ("run", "two"))
+    for name in ("reward", "sft_loss", "grad_norm"):
+        assert [row[name] for row in two] == pytest.approx([row[name] for row in one], rel=1e-3)
