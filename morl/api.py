@@ -200,8 +200,7 @@ def rerank(policy: Model, reward: RewardLike, sources: Rows, **settings: Any) ->
     rewriter = Rewriter(loaded, decoding, reward=start.calibrated(), count=search.candidates)
     choices = processes.sharded(rewriter.attempt, start.prompts)
     texts = [row.source for row in start.prompts]
-    # Half a rewrite would lose the rest of the author's text.
-    best = [one.text if one.finished and one.text else text for one, text in zip(choices, texts, strict=True)]
+    best = [one.text if one.usable else text for one, text in zip(choices, texts, strict=True)]
     return [one.text for one in loaded.check(texts, best)] if loaded.checks() else best
 
 

@@ -54,7 +54,7 @@ def _rewritten(rewriter: Rewriter, source: DataSpec, check: bool, live: bool) ->
 
     def rewrite(examples: list[Example]) -> list[tuple[Choice, Checked | None]]:
         choices, sources = rewriter.attempt(examples), [example.source for example in examples]
-        texts = [one.text if _is_whole(one) else text for one, text in zip(choices, sources, strict=True)]
+        texts = [one.text if one.usable else text for one, text in zip(choices, sources, strict=True)]
         return list(zip_longest(choices, rewriter.policy.check(sources, texts) if check else []))
 
     with progress("Rewriting", None, **({"delay": float("inf")} if live or typed else {})) as bar:
@@ -62,7 +62,7 @@ def _rewritten(rewriter: Rewriter, source: DataSpec, check: bool, live: bool) ->
             results = processes.sharded(rewrite, [example for example, _ in chunk])
             bar.update(len(chunk))
             for (example, row), (choice, checked) in zip(chunk, results, strict=True):
-                if example.source.strip() and not _is_whole(choice):
+                if example.source.strip() and not choice.usable:
                     why = "was empty" if choice.finished else "reached the token limit or lost a part"
                     choice = choice._replace(text=_left_as_it_was(example, why))
                 elif checked:
@@ -71,11 +71,6 @@ def _rewritten(rewriter: Rewriter, source: DataSpec, check: bool, live: bool) ->
                 yield example, row, choice
     if check:
         log.info(meaning.summary(kept, undone))
-
-
-def _is_whole(choice: Choice) -> bool:
-    """Half a rewrite would lose the rest of the author's text."""
-    return choice.finished and bool(choice.text.strip())
 
 
 def _left_as_it_was(example: Example, why: str) -> str:

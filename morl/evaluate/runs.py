@@ -16,6 +16,7 @@ from morl.evaluate.tables import escaped
 from morl.policy import Policy, meaning, provenance
 from morl.policy.codec import Codec
 from morl.policy.history import TrainingLog
+from morl.policy.policy import Rewrite
 from morl.policy.provenance import Provenance
 from morl.policy.template import render
 from morl.settings.evaluation import PromptedModel
@@ -141,7 +142,7 @@ class Checked(Run):
     def outputs(self, test: TestSet) -> Outputs:
         limits = self.training[0].meaning_limits
         pairs = [
-            (row.source, text if complete and text.strip() else row.source)
+            (row.source, text if Rewrite(text, complete).usable else row.source)
             for row, (text, complete) in zip(test.examples, self.plain.written(test), strict=True)
         ]
 
@@ -149,9 +150,12 @@ class Checked(Run):
             found = meaning.check(limits, [source for source, _ in some], [text for _, text in some])
             return [(one.text, len(one.kept), len(one.undone)) for one in found]
 
-        models = [version_of(limit.loaded.model) for limit in limits if limit.loaded.model]
-        key = [[limit.stored(0) for limit in limits], models, code_of(rewards), pairs]
-        texts, kept, undone = zip(*cached(test.cache, key, partial(processes.sharded, check, pairs)), strict=True)
+        def key() -> object:
+            models = [version_of(limit.loaded.model) for limit in limits if limit.loaded.model]
+            return [[limit.stored(0) for limit in limits], models, code_of(rewards), pairs]
+
+        rows = cached(test.cache, test.cache and key(), partial(processes.sharded, check, pairs))
+        texts, kept, undone = zip(*rows, strict=True)
         self.summary = meaning.summary(sum(kept), sum(undone))
         return [(text, True) for text in texts]
 

@@ -22,6 +22,10 @@ class Choice(NamedTuple):
     candidates: list[dict[str, Any]]
     """In the order of the search, each with its `output`, `total` and `metrics`. Empty if none were ranked."""
 
+    @property
+    def usable(self) -> bool:
+        return Rewrite(self.text, self.finished).usable
+
 
 def paper_reward(settings: Rerank) -> rewards.Reward:
     """The log of BERTScore times style strength, and if asked for, times fluency, as in "Prompt-and-Rerank"."""
@@ -80,5 +84,5 @@ class Rewriter:
 
 def _best(rewrites: Sequence[Rewrite], scored: list[dict[str, Any]]) -> Choice:
     """One that is empty or cut off wins only if all are."""
-    ranks = [(one.finished and bool(one.text.strip()), row["total"]) for one, row in zip(rewrites, scored, strict=True)]
+    ranks = [(one.usable, row["total"]) for one, row in zip(rewrites, scored, strict=True)]
     return Choice(*rewrites[ranks.index(max(ranks))], scored)

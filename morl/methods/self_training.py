@@ -84,7 +84,7 @@ class SelfTrainingJob:
         sources, model = self._sources, self.teacher.model
         log.info(f"Rewriting {len(sources):,} sources with {model}.")
         choices = processes.sharded(self.teacher.load().attempt, sources)
-        texts = {row: choice.text for row, choice in enumerate(choices) if choice.finished and choice.text.strip()}
+        texts = {row: choice.text for row, choice in enumerate(choices) if choice.usable}
         if not texts:
             raise MorlError(f"self_training: {model} finished none of its rewrites, so there is nothing to learn from")
 

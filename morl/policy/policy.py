@@ -39,6 +39,11 @@ class Rewrite(NamedTuple):
     text: str
     finished: bool
 
+    @property
+    def usable(self) -> bool:
+        """Whether it may stand in for its source. Half a rewrite would lose the rest of the author's text."""
+        return self.finished and bool(self.text.strip())
+
 
 class Policy:
     """A model that rewrites texts, with its tokenizer and prompt template. `Policy.load` opens one."""
@@ -163,13 +168,12 @@ class Policy:
         single = isinstance(examples, str | Mapping | Example)
         rows = [_example(row, number) for number, row in enumerate([examples] if single else examples, 1)]
         rewrites = self.attempt(rows, _decoding(decoding, settings))
-        usable = [one.finished and bool(one.text.strip()) for one in rewrites]
-        if failed := [row for row, good in zip(rows, usable, strict=True) if row.source.strip() and not good]:
+        if failed := [row for row, one in zip(rows, rewrites, strict=True) if row.source.strip() and not one.usable]:
             log.warning(
                 f"{len(failed)} of {len(rows)} rewrites were empty, reached the token limit or lost a part, "
                 f"so those texts are left as they were. The first is {reprlib.repr(failed[0].source)}."
             )
-        texts = [one.text if good else row.source for row, one, good in zip(rows, rewrites, usable, strict=True)]
+        texts = [one.text if one.usable else row.source for row, one in zip(rows, rewrites, strict=True)]
         if self.checks(check):
             checked = self.check([row.source for row in rows], texts)
             texts, undone = [one.text for one in checked], sum(len(one.undone) for one in checked)
